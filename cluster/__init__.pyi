@@ -1,0 +1,9 @@
+from .centres import centroids as centroids
+from .centres import representatives as representatives
+from .errors import InputError as InputError
+from .labels import pseudo_labels as pseudo_labels
+from .matching import Matching as Matching
+from .matching import match_graphs as match_graphs
+from .neighbours import nearest as nearest
+from .scale import best_clustering as best_clustering
+from .shortlist import Neighbours as Neighbours

@@ -1,0 +1,76 @@
+"""What stands for a cluster: its centroid, or the member chosen by QGM-BR's centre search."""
+
+import numba
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csr_array
+
+from cluster.errors import require
+from cluster.shards import Shards, in_threads, one_shard
+from cluster.vectors import Floats, Ints, per_row, squared_distance, unit_rows
+
+_CANDIDATES = 10
+
+
+def centroids(embeddings: ArrayLike, labels: ArrayLike) -> Floats:
+    """The unit-length mean of each cluster, in order of label. Negative labels are left out."""
+    sums, _ = cluster_sums(unit_rows(embeddings), labels)
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12)
+
+
+def cluster_sums(rows: Floats, labels: ArrayLike) -> tuple[Floats, Ints]:
+    """The sum of each cluster's rows, and their number."""
+    members, starts = _group(labels, len(rows))
+    ones = np.ones(len(members), np.float32)
+    return csr_array((ones, members, starts), (len(starts) - 1, len(rows))) @ rows, np.diff(starts)
+
+
+def representatives(
+    embeddings: ArrayLike, labels: ArrayLike, *, shards: Shards = one_shard
+) -> NDArray[np.int64]:
+    """One row index per cluster, in order of label (QGM-BR, Eq. 2 and 3).
+
+    Of the ten members nearest the centroid, it is the one whose distances to the others vary
+    least. Ties, as among two members, go to the nearer.
+    """
+    rows = unit_rows(embeddings)
+    members, starts = _group(labels, len(rows))
+    return np.concatenate(shards(_search_clusters, len(starts) - 1, rows, members, starts))
+
+
+def _group(labels: ArrayLike, count: int) -> tuple[Ints, Ints]:
+    """The clustered rows in order of label, and where each cluster starts among them."""
+    numbers = per_row(labels, count, "labels")
+    require(not count or numbers.dtype.kind in "iu", f"Labels must be integers: {numbers.dtype}.")
+    members = np.argsort(numbers, kind="stable")[np.count_nonzero(numbers.astype(int) < 0) :]
+    return members, np.append(np.unique(numbers[members], return_index=True)[1], len(members))
+
+
+def _search_clusters(clusters: slice, rows: Floats, members: Ints, starts: Ints) -> Ints:
+    return np.concatenate(in_threads(_search, clusters, rows, members, starts))
+
+
+@numba.njit(cache=True, nogil=True)
+def _search(start: int, stop: int, rows: Floats, members: Ints, starts: Ints) -> Ints:
+    chosen = np.empty(stop - start, np.int64)
+    for cluster in range(start, stop):
+        own = members[starts[cluster] : starts[cluster + 1]]
+        centre = np.zeros(rows.shape[1], np.float32)
+        for row in own:
+            for axis in range(len(centre)):
+                centre[axis] += rows[row, axis] / np.float32(len(own))
+        # Two members are equally far from their mean; rounding should not choose between them.
+        away = np.zeros(len(own), np.float32)
+        for place in range(len(own) if len(own) > 2 else 0):
+            away[place] = squared_distance(rows[own[place]], centre)
+        candidates = own[np.argsort(away, kind="mergesort")[:_CANDIDATES]]
+        least, others = np.inf, max(1, len(candidates) - 1)
+        for row in candidates:
+            total = squares = 0.0
+            for other in candidates:
+                square = np.float64(squared_distance(rows[row], rows[other]))
+                total, squares = total + np.sqrt(square), squares + square
+            variance = squares / others - (total / others) ** 2
+            if variance < least - 1e-12:
+                least, chosen[cluster - start] = variance, row
+    return chosen

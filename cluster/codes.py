@@ -1,0 +1,80 @@
+"""Low-precision copies of embeddings, with a bound on how far each strays from its original."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from cluster.shards import blocks
+from cluster.vectors import Floats, Ints
+
+SCALE, NORM, ERROR = range(3)
+_ENCODE_ELEMENTS = 1 << 18  # a block that stays in cache through its passes
+
+
+@dataclass(frozen=True)
+class Codes:
+    """Rows stored as `centre + scale * values`.
+
+    Attributes:
+        values: (n, dim), in the low precision.
+        stats: (3, n). SCALE; NORM, the squared length of `scale * values`; and ERROR, an upper
+            bound on its distance from the original row.
+    """
+
+    values: torch.Tensor
+    stats: Floats
+
+    def __getitem__(self, rows: slice | Ints) -> "Codes":
+        if isinstance(rows, slice):
+            return Codes(self.values[rows], np.ascontiguousarray(self.stats[:, rows]))
+        return Codes(self.values.index_select(0, torch.tensor(rows)), self.stats.take(rows, axis=1))
+
+    @property
+    def slack(self) -> float:
+        """Bounds the rounding of a squared distance, as a share of the sum of the two NORMs."""
+        # Integer products are exact. A float one may be computed, or returned, in bfloat16.
+        return 1e-5 if self.values.dtype == torch.int8 else 2.0**-7
+
+
+def encode(rows: Floats, centre: Floats, precision: torch.dtype, device: torch.device) -> Codes:
+    """Encode `rows`. Centring changes no distance, and spends the bits on what differs."""
+    values = torch.empty(rows.shape, dtype=precision, device=device)
+    stats = torch.empty((3, len(rows)), device=device)
+    for block in blocks(slice(0, len(rows)), max(1, _ENCODE_ELEMENTS // rows.shape[1])):
+        centred = torch.from_numpy(rows[block] - centre).to(device)
+        scale = centred.abs().amax(dim=1).clamp_min(1e-15)
+        if precision == torch.int8:
+            scale /= 127
+        centred /= scale[:, None]
+        rounded = centred.round() if precision == torch.int8 else centred.to(precision).float()
+        values[block] = rounded
+        length = scale * rounded.norm(dim=1)
+        error = scale * centred.sub_(rounded).norm(dim=1)
+        stats[:, block] = torch.stack([scale, length**2, 1.001 * error + 1e-6 * length])
+    return Codes(values, stats.cpu().numpy())
+
+
+def products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """All dot products between two sets of code values, as int32 or float32."""
+    if left.is_floating_point():
+        with torch.autocast(left.device.type, enabled=False):
+            return (left @ right.T).float()
+    if left.shape[1] == 1:  # _int_mm misreads the strides of a single column
+        return left.int() * right.int().T
+    return torch._int_mm(left, right.T)
+
+
+def quickest_precision(device: torch.device) -> torch.dtype:
+    """The precision in which this device multiplies fastest."""
+    if device.type != "cpu":
+        return torch.float16
+    if torch.cpu.get_capabilities().get("avx512_vnni"):
+        return torch.int8
+    return torch.bfloat16 if has_bfloat16() else torch.float32
+
+
+def has_bfloat16() -> bool:
+    """Whether this processor multiplies bfloat16 in hardware; emulated, it is slower."""
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "sve_bf16"))

@@ -1,0 +1,112 @@
+"""Embeddings to pseudo-labels: neighbours, then the Jaccard graph, then DBSCAN."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cluster import approximate
+from cluster.dbscan import dbscan
+from cluster.errors import require
+from cluster.jaccard import jaccard_graph
+from cluster.neighbours import search
+from cluster.shards import Shards, one_shard
+from cluster.shortlist import Neighbours
+from cluster.vectors import Floats, Ints, per_row, unit_rows
+
+EXACT_UP_TO = 200_000
+
+
+def pseudo_labels(
+    embeddings: ArrayLike,
+    *,
+    k1: int = 30,
+    k2: int = 6,
+    eps: float = 0.6,
+    min_samples: int = 4,
+    balance: ArrayLike | None = None,
+    exact: bool | None = None,
+    shards: Shards = one_shard,
+) -> NDArray[np.int64]:
+    """Cluster with DBSCAN on the k-reciprocal Jaccard distance.
+
+    Args:
+        embeddings: (n, dim), of any length.
+        k1: Neighbours searched for reciprocal ones; best near the images per person.
+        k2: Neighbours whose weights are averaged.
+        eps: The largest Jaccard distance between neighbours, above 0 and below 1.
+        min_samples: Rows within `eps`, itself included, that make a row the core of a cluster.
+        balance: Each row's modality. Neighbours are then drawn equally from each (BMIL).
+        exact: Whether to search exactly. By default, yes up to `EXACT_UP_TO` rows.
+        shards: Where the work runs. It never changes the result.
+
+    Returns:
+        (n,) cluster numbers from 0, with -1 for outliers.
+    """
+    check_settings(k1, k2, eps, min_samples)
+    rows = unit_rows(embeddings)
+    if not len(rows):
+        return np.empty(0, np.int64)
+    groups = None if balance is None else per_row(balance, len(rows), "balance")
+    neighbours, smoothing = neighbourhoods(rows, k1, k2, groups, exact, shards)
+    return dbscan(jaccard_graph(rows, neighbours, smoothing, eps, shards), min_samples)
+
+
+def check_settings(k1: int | None, k2: int | None, eps: float | None, min_samples: int) -> None:
+    for name, value in (("k1", k1), ("k2", k2), ("min_samples", min_samples)):
+        require(value is None or value >= 1, f"{name} must be at least 1, not {value}.")
+    require(eps is None or 0 < eps < 1, f"eps must lie above 0 and below 1, not {eps}.")
+
+
+def neighbourhoods(
+    rows: Floats,
+    k1: int,
+    k2: int,
+    balance: NDArray[np.generic] | None = None,
+    exact: bool | None = None,
+    shards: Shards = one_shard,
+) -> tuple[Neighbours, Ints]:
+    """The neighbour lists and the smoothing lists that `jaccard_graph` takes."""
+    if balance is None or len(names := np.unique(balance)) == 1:
+        found = find(rows, None, max(k1, k2), exact, shards)
+        return first(found, k1), first(found, k2).indices
+    share, sides = max(1, k1 // len(names)), []
+    for name in names:
+        members = np.flatnonzero(balance == name).astype(np.int32)
+        found = find(rows, unit_rows(rows[members]), max(share, k2), exact, shards)
+        sides.append(Neighbours(members[found.indices], found.distances))
+    return _merge(sides, share), _merge(sides, k2).indices
+
+
+def nearest_rows(
+    rows: Floats, k: int, camera: NDArray[np.generic] | None, penalty: float, shards: Shards
+) -> Neighbours:
+    """Neighbours ranked as if rows from one camera had `penalty` less cosine; distances are true."""
+    if camera is None or not penalty or len(names := np.unique(camera)) == 1:
+        return find(rows, None, k, None, shards)
+    # A camera's axis, with opposite signs on the two sides, takes the penalty off the product.
+    marks = (camera[:, None] == names) * np.float32(penalty**0.5)
+    sides = [unit_rows(np.hstack([rows, sign * marks])) for sign in (1, -1)]
+    indices, distances = find(sides[0], sides[1], k, None, shards)
+    extra = np.where(camera[indices] == camera[:, None], 4 * penalty, 2 * penalty)
+    return Neighbours(indices, (distances * (1 + penalty) - extra).astype(np.float32))
+
+
+def find(
+    queries: Floats, gallery: Floats | None, k: int, exact: bool | None, shards: Shards
+) -> Neighbours:
+    """Neighbours of unit rows, by whichever search suits their number."""
+    size = len(queries if gallery is None else gallery)
+    if not (size <= EXACT_UP_TO if exact is None else exact):
+        return approximate.search(queries, gallery, k, shards)
+    return Neighbours.stack(shards(search, len(queries), queries, gallery, k))
+
+
+def first(found: Neighbours, k: int) -> Neighbours:
+    """The nearest `k` of longer lists."""
+    return Neighbours(*(np.ascontiguousarray(part[:, :k]) for part in found))
+
+
+def _merge(sides: list[Neighbours], each: int) -> Neighbours:
+    """The first `each` entries of every list, as one list in order of distance."""
+    indices, distances = map(np.hstack, zip(*(first(side, each) for side in sides), strict=True))
+    order = np.lexsort((indices, distances))
+    return Neighbours(*(np.take_along_axis(part, order, 1) for part in (indices, distances)))

@@ -1,0 +1,47 @@
+"""Splitting row-wise work: over shards, which may be other machines, and over threads."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+T = TypeVar("T")
+
+
+class Shards(Protocol):
+    """Runs `work(rows, *shared)` on consecutive slices that cover `range(count)`.
+
+    Results come back in row order. `work` is a pure, importable function whose result for a row
+    never depends on the slice it came in, so any split, and any retry, gives the same answer.
+    """
+
+    def __call__(self, work: Callable[..., T], count: int, *shared: Any) -> list[T]: ...
+
+
+def one_shard(work: Callable[..., T], count: int, *shared: Any) -> list[T]:
+    """The `Shards` that does all the work here."""
+    return [work(slice(0, count), *shared)]
+
+
+def split(rows: slice, parts: int) -> list[slice]:
+    """Cut `rows` into at most `parts` nearly equal slices; none is empty unless `rows` is."""
+    count = rows.stop - rows.start
+    parts = max(1, min(parts, count))
+    edges = [rows.start + count * part // parts for part in range(parts + 1)]
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def blocks(rows: slice, size: int) -> list[slice]:
+    """Cut `rows` into slices of `size` rows, and one of what remains."""
+    return [slice(at, min(at + size, rows.stop)) for at in range(rows.start, rows.stop, size)]
+
+
+def in_threads(kernel: Callable[..., T], rows: slice, *shared: Any) -> list[T]:
+    """Run a GIL-free `kernel(start, stop, *shared)` on pieces of `rows`, with torch's threads."""
+    threads = torch.get_num_threads()
+    with ThreadPoolExecutor(threads) as pool:
+        return list(
+            pool.map(lambda part: kernel(part.start, part.stop, *shared), split(rows, 4 * threads))
+        )

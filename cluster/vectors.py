@@ -1,0 +1,71 @@
+"""Checked unit-length rows, and the one distance that decides between them."""
+
+import numba
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cluster.errors import InputError, require
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.integer]
+
+
+def unit_rows(embeddings: ArrayLike, name: str = "embeddings") -> Floats:
+    """Return the rows at unit length, as read-only float32; without a copy if they already are.
+
+    Raises:
+        InputError: The input is not (n, dim) numbers, or a row is zero, NaN or infinite.
+    """
+    try:
+        rows = np.ascontiguousarray(embeddings, dtype=np.float32).view()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The {name} must be an (n, dim) array of numbers: {error}") from error
+    require(rows.ndim == 2, f"The {name} must have shape (n, dim), not {rows.shape}.")
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+    for bad, fault in ((~np.isfinite(lengths), "NaN or infinite"), (lengths == 0, "all zero")):
+        if bad.any():
+            raise InputError(
+                f"{bad.sum()} of {len(rows)} {name} are {fault} (the first is row "
+                f"{bad.argmax()}), so they have no direction. Remove them or embed them again."
+            )
+    # Leaving unit rows alone makes this idempotent, whatever rows accompany them.
+    lengths[np.abs(lengths - 1) < 1e-6] = 1
+    if (lengths != 1).any():
+        rows = np.divide(rows, lengths[:, None], out=np.empty_like(rows))
+    rows.flags.writeable = False
+    return rows
+
+
+def unit_pair(first: ArrayLike, second: ArrayLike, names: tuple[str, str]) -> tuple[Floats, Floats]:
+    """`unit_rows` of two sets that will be compared, and so must be equally wide."""
+    left, right = (
+        unit_rows(rows, f"{name} embeddings")
+        for rows, name in zip((first, second), names, strict=True)
+    )
+    require(
+        left.shape[1] == right.shape[1],
+        f"The {names[0]} embeddings have {left.shape[1]} dimensions and the {names[1]} ones "
+        f"{right.shape[1]}. Embed both with the same model.",
+    )
+    return left, right
+
+
+def per_row(values: ArrayLike, count: int, name: str) -> NDArray[np.generic]:
+    """Return `values` as an array, having checked that it holds one entry for each of `count`."""
+    array = np.asarray(values)
+    require(array.shape == (count,), f"{name} must have shape ({count},), not {array.shape}.")
+    return array
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def squared_distance(left: Floats, right: Floats) -> np.float32:
+    """Squared Euclidean distance, which is 2 - 2 cos for unit rows.
+
+    Differences keep nearly equal rows apart, where a dot product would round to 1. The sum is
+    taken in float64 and rounded once, so the processor's vector width does not show in it.
+    """
+    total = 0.0
+    for axis in range(len(left)):
+        difference = np.float64(left[axis] - right[axis])
+        total += difference * difference
+    return np.float32(total)

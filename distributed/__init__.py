@@ -1,0 +1,1 @@
+"""Everything that knows Ray. The maths is in `reid` and `cluster`."""

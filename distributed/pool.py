@@ -1,0 +1,104 @@
+"""A pool of long-lived actors that share out the row-wise work of `cluster`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import ray
+from ray.exceptions import RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from cluster.errors import InputError
+from cluster.shards import split
+from distributed.runtime import compute_nodes, process_settings
+
+T = TypeVar("T")
+
+ROWS_PER_SHARD = 8192  # below this, a second shard costs more in messages than it saves
+GPU_SHARE = 0.05  # what an actor reserves; it works while the training workers wait
+
+
+# Retrying is safe: an actor keeps nothing between calls.
+@ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=3)
+class _Shard:
+    def work(self, work: Callable[..., T], rows: slice, *shared: Any) -> T:
+        return work(rows, *shared)
+
+    def lead(
+        self, step: Callable[..., T], peers: list[Any], parts: list[Any], *arguments: Any
+    ) -> T:
+        if parts:
+            fetched = ray.get(parts)
+            arguments = (np.concatenate(fetched) if parts[1:] else fetched[0], *arguments)
+        return step(*arguments, shards=_Spread(peers))
+
+
+class _Spread:
+    """The `Shards` of the leading actor, which takes the first slice itself."""
+
+    def __init__(self, peers: Sequence[Any]) -> None:
+        self._peers = peers
+        self._stored: dict[object, tuple[np.ndarray, Any]] = {}
+
+    def __call__(self, work: Callable[..., T], count: int, *shared: Any) -> list[T]:
+        own, *rest = split(slice(0, count), 1 + len(self._peers))
+        references = [self._store(value) for value in shared] if rest else []
+        pending = [
+            peer.work.remote(work, rows, *references)
+            for peer, rows in zip(self._peers, rest, strict=False)
+        ]
+        return [work(own, *shared), *ray.get(pending)]
+
+    def _store(self, value: Any) -> Any:
+        """Embeddings, which are read-only and wanted at several stages, are sent only once."""
+        if not isinstance(value, np.ndarray) or value.flags.writeable:
+            return ray.put(value)
+        key = value.ctypes.data, value.shape, value.strides, value.dtype
+        if key not in self._stored:
+            self._stored[key] = value, ray.put(value)  # holding it keeps its address its own
+        return self._stored[key][1]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Handles to the actors, which live as long as any copy of this does."""
+
+    actors: list[Any]
+    rows_per_shard: int = ROWS_PER_SHARD
+
+    @classmethod
+    def start(
+        cls, rows: int, *, size: int | None = None, rows_per_shard: int = ROWS_PER_SHARD
+    ) -> "Pool":
+        """One actor on each node (each GPU node, if there are any), as far as `rows` needs them.
+
+        Args:
+            size: Start this many instead, dealt out over those nodes.
+        """
+        nodes = compute_nodes()
+        size = size or max(1, min(len(nodes), rows // rows_per_shard))
+        neighbours, actors = -(-size // len(nodes)), []
+        for place in range(size):
+            node = nodes[place % len(nodes)]
+            placed = _Shard.options(  # type: ignore[attr-defined]
+                num_gpus=GPU_SHARE / neighbours if node.gpus else 0,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
+                runtime_env={"env_vars": process_settings(node.cpus // neighbours)},
+            )
+            actors.append(placed.remote())
+        return cls(actors, rows_per_shard)
+
+    def run(self, step: Callable[..., T], rows: int, parts: list[Any], *arguments: Any) -> T:
+        """Call `step(embeddings, *arguments, shards=...)` on the first actor.
+
+        Args:
+            rows: The size of the work, which sets how many actors share it.
+            parts: Object references to consecutive rows of the embeddings. With none, `step` gets
+                only `arguments`.
+        """
+        leader, *peers = self.actors[: max(1, rows // self.rows_per_shard)]
+        try:
+            return ray.get(leader.lead.remote(step, peers, parts, *arguments))
+        except RayTaskError as error:
+            raise (error.cause if isinstance(error.cause, InputError) else error) from None

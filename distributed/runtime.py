@@ -1,0 +1,143 @@
+"""Joining a Ray cluster where there is one, and otherwise starting a private, silent Ray."""
+
+import logging
+import os
+import secrets
+import site
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import psutil
+import ray
+from ray._private import ray_constants
+from ray._private.utils import read_ray_address
+
+from cluster.errors import InputError
+
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+_TOKEN = secrets.token_hex(32)  # Ray remembers the first token that a process uses
+
+
+def cluster_address() -> str | None:
+    """The cluster to join: `RAY_ADDRESS`, or one that `ray start` left running here."""
+    if named := os.environ.get("RAY_ADDRESS"):
+        return None if named == "local" else named
+    if address := read_ray_address():
+        host, _, port = address.rpartition(":")
+        # The file outlives a cluster that was killed.
+        with suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), timeout=2):
+            return address
+    return None
+
+
+@contextmanager
+def connected() -> Iterator[None]:
+    """Have Ray for the length of the block. A connection that the caller made is left alone."""
+    if ray.is_initialized():
+        yield
+    elif address := cluster_address():
+        try:
+            ray.init(address, **_QUIET)
+        except ConnectionError as error:
+            raise InputError(
+                f"Cannot join the Ray cluster at {address}: {error} Set RAY_ADDRESS=local to run "
+                "without it."
+            ) from error
+        try:
+            yield
+        finally:
+            ray.shutdown()
+    else:
+        with _embedded():
+            yield
+
+
+def on_loopback() -> bool:
+    """Whether the connected Ray can be reached from this machine only."""
+    return ray.util.get_node_ip_address() in ("127.0.0.1", "::1")
+
+
+class Node(NamedTuple):
+    id: str
+    cpus: int
+    gpus: int
+
+
+def compute_nodes() -> list[Node]:
+    """The nodes to compute on, largest first: those with GPUs, or failing that with CPUs."""
+    nodes = [
+        Node(node["NodeID"], *(int(node["Resources"].get(kind, 0)) for kind in ("CPU", "GPU")))
+        for node in ray.nodes()
+        if node["Alive"]
+    ]
+    nodes.sort(key=lambda node: -node.cpus)
+    return [node for node in nodes if node.gpus] or [node for node in nodes if node.cpus] or nodes
+
+
+def process_settings(threads: int) -> dict[str, str]:
+    """The environment of a Ray process that computes; Ray alone would give it one thread."""
+    return {
+        "OMP_NUM_THREADS": str(max(1, threads)),
+        # Without these, glibc hands every large tensor back, and the next step faults it in again.
+        "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+    }
+
+
+def has_gpu() -> bool:
+    """Whether training would have a GPU. This never starts Ray."""
+    if ray.is_initialized() or cluster_address():
+        with connected():
+            return ray.cluster_resources().get("GPU", 0) > 0
+    import torch
+
+    return torch.cuda.is_available()
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    me = psutil.Process()
+    others = set(me.children(recursive=True))
+    # Not under TMPDIR, which may be too long for the names of Ray's sockets.
+    with tempfile.TemporaryDirectory(
+        prefix="reid-", dir="/tmp", ignore_cleanup_errors=True
+    ) as home:
+        # Without this file in its home, Ray asks cloud metadata services where it is running.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        inherited = {
+            "HOME": home,
+            "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": _TOKEN,
+        }
+        try:
+            # Ray read the loopback variable when it was imported, so the constant is set as well.
+            with (
+                patch.dict(os.environ, inherited),
+                patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+            ):
+                ray.init("local", include_dashboard=False, _temp_dir=home, **_QUIET)
+            yield
+        finally:
+            started = set(me.children(recursive=True)) - others
+            ours = [process for process in started if _mentions(process, home)]
+            ray.shutdown()
+            for process in ours:
+                with suppress(psutil.Error):
+                    process.kill()
+            psutil.wait_procs(ours, timeout=2)
+
+
+def _mentions(process: psutil.Process, home: str) -> bool:
+    """Whether a process is Ray's, or descends from one; the caller may have started others."""
+    with suppress(psutil.Error):
+        return any(home in " ".join(one.cmdline()) for one in (process, *process.parents()))
+    return False

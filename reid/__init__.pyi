@@ -1,0 +1,6 @@
+from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.metrics import Scores as Scores
+from .evaluation.metrics import score as score
+from .models.embedder import Embedder as Embedder
+from .ranking import distances as distances
+from .ranking import rank as rank

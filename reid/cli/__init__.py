@@ -1,0 +1,162 @@
+"""The `reid` command: parse, call, print. Heavy imports wait until a verb needs them."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cluster.errors import require
+
+app = typer.Typer(
+    help="Find the same person across visible and infrared cameras, learning with no labels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_DATA = "A benchmark's folder, a folder with visible/ and infrared/, or a CSV or Parquet table."
+_MODEL = "A model's folder, or the run that made it."
+Variant = Annotated[
+    str | None, typer.Option(help="RegDB's trial, RGBNT201's spectrum, or CUHK03-NP's boxes.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/demo"),
+) -> None:
+    """Draw a small data set, learn from it with no labels, and search it."""
+    from reid.cli import console
+
+    with console.command() as progress:
+        from reid.cli.training import run_demo
+
+        run_demo(output, progress)
+
+
+@app.command()
+def train(
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="data.root=DIR output=DIR recipe=default|qgm_br|supervised size=auto|small|full "
+            "workers=N epochs=N seed=N, or any other key of a run's config.yaml.",
+        ),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="Settings to start from, such as a run's config.yaml.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model. The same command resumes an interrupted run."""
+    from reid.cli import console
+
+    with console.command() as progress:
+        from reid.cli.training import print_run, run_training
+
+        print_run(run_training(overrides or [], config, progress), as_json)
+
+
+@app.command()
+def evaluate(
+    data: Annotated[Path, typer.Option(help=_DATA)],
+    model: Annotated[Path | None, typer.Option(help=_MODEL)] = None,
+    embeddings: Annotated[
+        Path | None,
+        typer.Option(help="A Parquet file with path and embedding, in place of a model."),
+    ] = None,
+    ranker: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="cosine, block, anfi, aim, k_reciprocal, ca_jaccard, gcr, cheb_gr, or all. "
+            "Repeat for several.  [default: cosine, block]"
+        ),
+    ] = None,
+    mode: Annotated[
+        list[str] | None,
+        typer.Option(help="standard, 1shot or hard. Repeat for several.  [default: standard]"),
+    ] = None,
+    setting: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="RANKER.NAME=VALUE", help="A ranker's setting: aim.k1=4."),
+    ] = None,
+    variant: Variant = None,
+    official_draw: Annotated[
+        Path | None, typer.Option(help="SYSU-MM01's rand_perm_cam.mat, for its own galleries.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(help="Also write an HTML report here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model, or any embeddings, on a data set's test split."""
+    from reid.cli import console
+
+    with console.command() as progress:
+        from reid.evaluation import evaluate as library
+        from reid.evaluation.tables import score_table
+
+        evaluation = library.evaluate(
+            data,
+            model=model,
+            embeddings=embeddings,
+            rankers=ranker or library.DEFAULT_RANKERS,
+            modes=mode or ["standard"],
+            options=_options(setting or []),
+            variant=variant,
+            official_draw=official_draw,
+            progress=progress,
+        )
+        if as_json:
+            print(json.dumps(evaluation.metrics, indent=2))
+        else:
+            console.print_table(score_table(evaluation))
+        if report:
+            from reid.report.evaluation import write_evaluation_report
+
+            write_evaluation_report(report, evaluation)
+            console.log.print(f"Report: {report.absolute()}")
+
+
+def _options(settings: list[str]) -> dict[str, dict[str, Any]]:
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+
+    options: dict[str, dict[str, Any]] = {}
+    for setting in settings:
+        require(
+            re.fullmatch(r"\w+\.\w+=[\w.+-]+", setting, re.ASCII),
+            f"--set takes RANKER.NAME=VALUE, such as aim.k1=4, not {setting!r}.",
+        )
+        parsed = OverridesParser.create().parse_override(setting)
+        ranker, name = parsed.key_or_group.split(".")
+        options.setdefault(ranker, {})[name] = parsed.value()
+    return options
+
+
+@app.command()
+def embed(
+    data: Annotated[Path, typer.Argument(help=_DATA)],
+    model: Annotated[Path, typer.Option(help=_MODEL)],
+    output: Annotated[Path, typer.Option(help="The Parquet file to write.")],
+    variant: Variant = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write an embedding for every image."""
+    from reid.cli import console
+
+    with console.command() as progress:
+        from reid.data.embeddings import write_embeddings
+        from reid.data.readers import read_dataset
+        from reid.models.embedder import Embedder
+
+        dataset = read_dataset(data, variant)
+        require(output.suffix == ".parquet", f"--output must end in .parquet, not {output.name}.")
+        require(output.resolve() != data.resolve(), f"--output would overwrite the table {data}.")
+        rows = Embedder.load(model).embed_dataset(dataset, progress)
+        write_embeddings(output, dataset, rows)
+        result = {"output": str(output.absolute()), "images": len(rows), "dim": rows.shape[1]}
+        summary = "Wrote {images} embeddings of {dim} numbers to {output}".format(**result)
+        print(json.dumps(result) if as_json else summary)

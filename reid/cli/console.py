@@ -1,0 +1,96 @@
+"""What the terminal shows. Results go to stdout; progress, logs and errors to stderr."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import rich.progress
+import rich.table
+from rich.console import Console
+
+from cluster.errors import InputError
+from reid.progress import Progress
+
+if TYPE_CHECKING:
+    from reid.evaluation.tables import Table
+
+# With markup off, a path such as "[red]/x" prints as it is.
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+log = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        log.print(self.format(record), style="yellow" if record.levelno > logging.INFO else None)
+
+
+@contextmanager
+def command() -> Iterator[Progress]:
+    """Run a command's body with progress and logs. A user's mistake is one message and status 2."""
+    for name in ("reid", "cluster", "distributed"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [_Handler()], False
+        logger.setLevel(logging.INFO)
+    try:
+        with _bars() if log.is_terminal else _lines() as progress:
+            yield progress
+    except (InputError, OSError) as error:
+        log.print(f"Error: {error}", style="red")
+        sys.exit(2)
+    except KeyboardInterrupt:
+        log.print("Stopped.")
+        sys.exit(130)
+
+
+@contextmanager
+def _bars() -> Iterator[Progress]:
+    tasks: dict[str, rich.progress.TaskID] = {}
+    # The long window lets the time left allow for the pauses between epochs.
+    with rich.progress.Progress(
+        console=log, transient=True, redirect_stdout=out.is_terminal, speed_estimate_period=3600
+    ) as bars:
+
+        def progress(task: str, done: int, total: int) -> None:
+            if task not in tasks:
+                tasks[task] = bars.add_task(task, total=total, completed=done)
+            bars.update(tasks[task], completed=done)
+            if done == total:
+                bars.remove_task(tasks.pop(task))
+
+        yield progress
+
+
+@contextmanager
+def _lines() -> Iterator[Progress]:
+    """For a log file or a job's output, where a bar cannot be redrawn."""
+    begun: dict[str, tuple[float, int]] = {}
+    last = time.monotonic()
+
+    def progress(task: str, done: int, total: int) -> None:
+        nonlocal last
+        now = time.monotonic()
+        start, first = begun.setdefault(task, (now, done))
+        if done == total:
+            del begun[task]
+        elif done > first and now - max(last, start) > _SECONDS_BETWEEN_LINES:
+            left, last = round((now - start) * (total - done) / (done - first)), now
+            bar = ("#" * (20 * done // total)).ljust(20, "-")
+            log.print(f"{task} [{bar}] {done}/{total}, {left // 60}:{left % 60:02d} left")
+
+    yield progress
+
+
+def print_table(table: "Table") -> None:
+    shown = rich.table.Table(box=None, pad_edge=False)
+    for place, name in enumerate(table.header):
+        shown.add_column(name, justify="left" if place < 2 else "right", no_wrap=True)
+    for row in table.rows:
+        shown.add_row(*row)
+    Console(markup=False, highlight=False, width=240).print(shown)  # too wide to cut a figure short
+    for note in table.notes:
+        out.print(note)

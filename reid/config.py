@@ -1,0 +1,257 @@
+"""A training run's settings, checked on construction.
+
+The defaults are `recipe=default size=full`; `conf/` says how the others differ.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from cluster.errors import require
+
+_INFINITY = float("inf")
+
+
+def _within(owner: object, group: str, names: str, low: float, high: float = _INFINITY) -> None:
+    """Each named setting is None, or from `low` to `high`."""
+    span = f"at least {low}" if high == _INFINITY else f"from {low} to {high}"
+    for name in names.split():
+        value = getattr(owner, name)
+        fits = value is None or (low <= value <= high and value != _INFINITY)
+        require(fits, f"{group}{name} must be {span}, not {value}.")
+
+
+def _one_of(owner: object, group: str, name: str, *choices: object) -> None:
+    value, listed = getattr(owner, name), ", ".join(str(one) for one in choices if one is not None)
+    require(value in choices, f"{group}{name} must be one of {listed}, not {value}.")
+
+
+@dataclass
+class DataConfig:
+    """What to train on.
+
+    Attributes:
+        root: A benchmark's folder, a folder with visible/ and infrared/, or a table. If None,
+            the rendered sample.
+        variant: RegDB's trial, RGBNT201's spectrum, or CUHK03-NP's boxes.
+        modality: Train on this one alone. Visible-only benchmarks need not say so.
+        cameras: Whether to use camera numbers where the data has them.
+    """
+
+    root: str | None = None
+    variant: str | None = None
+    modality: str | None = None
+    cameras: bool = True
+
+    def __post_init__(self) -> None:
+        _one_of(self, "data.", "modality", None, "visible", "infrared")
+
+
+@dataclass
+class ModelConfig:
+    """The network.
+
+    Attributes:
+        backbone: A timm name.
+        weights: "imagenet", a .safetensors file, an earlier model's folder, or "random".
+        stages: How many of a ResNet's four stages to keep: 3 or 4.
+        stripes: Horizontal bands that are pooled apart, and concatenated.
+        non_local: Whether a ResNet gets AGW's non-local blocks.
+    """
+
+    backbone: str = "resnet50.tv_in1k"
+    weights: str = "imagenet"
+    height: int = 256
+    width: int = 128
+    stages: int = 4
+    stripes: int = 3
+    non_local: bool = True
+
+    def __post_init__(self) -> None:
+        _within(self, "model.", "height width", 16, 1024)
+        _within(self, "model.", "stripes", 1, 64)
+        _one_of(self, "model.", "stages", 3, 4)
+
+
+@dataclass
+class AugmentConfig:
+    """The chance that an image gets each change. All are shifted, zoomed and mirrored.
+
+    Attributes:
+        grey: A visible image loses its colour.
+        channels: A visible image becomes a random mix of its channels, as another band sees it.
+        temperature: An infrared image passes through a random intensity curve.
+        tone: Any image does.
+        degrade: An image is blurred; and, drawn apart, gets noise.
+        erase: A random box is painted over.
+    """
+
+    grey: float = 0.0
+    channels: float = 0.7
+    temperature: float = 0.0
+    tone: float = 0.8
+    degrade: float = 0.5
+    erase: float = 0.15
+
+    def __post_init__(self) -> None:
+        _within(self, "augment.", "grey channels temperature tone degrade erase", 0, 1)
+
+
+@dataclass
+class ClusteringConfig:
+    """Pseudo-labels within each modality. A None is set from the data, each epoch.
+
+    Attributes:
+        centre: Subtract each camera's mean first; the modality's, where cameras are unknown.
+        camera_penalty: Taken off the cosine of two images from one camera, to rank neighbours.
+    """
+
+    k1: int | None = None
+    k2: int | None = None
+    eps: float | None = None
+    min_samples: int = 4
+    centre: bool = True
+    camera_penalty: float = 0.1
+
+    def __post_init__(self) -> None:
+        _within(self, "clustering.", "k1 k2 min_samples", 1)
+        _within(self, "clustering.", "eps", 0.01, 0.99)
+        _within(self, "clustering.", "camera_penalty", 0, 1)
+
+
+@dataclass
+class MatchingConfig:
+    """Quadratic graph matching; see `cluster.match_graphs`.
+
+    Attributes:
+        centroid_share: A node is this much its cluster's centroid, and for the rest the image
+            that centre search chose.
+    """
+
+    enabled: bool = True
+    threshold: float = 0.75
+    alpha: float = 0.8
+    beta: float = 0.2
+    centroid_share: float = 0.9
+
+    def __post_init__(self) -> None:
+        _within(self, "matching.", "threshold", -1, 1)
+        _within(self, "matching.", "alpha", 0.001)
+        _within(self, "matching.", "beta", 0)
+        _within(self, "matching.", "centroid_share", 0, 1)
+
+
+@dataclass
+class LossConfig:
+    """The terms of the loss. A weight of 0 turns a term off.
+
+    Attributes:
+        temperature: Of the softmax over cluster memories.
+        momentum: How much of a cluster's memory survives an update.
+        mu: L_ra is this much InfoNCE, and for the rest the pairwise loss with `margin`.
+        lambda_ma: Weight of L_ma, which pulls matched nodes to a cosine of `gamma`.
+        lambda_ns: Weight of L_ns, which pushes cosines below `epsilon` to zero.
+        lambda_distil: Weight of soft prototype distillation across modalities.
+        lambda_block: Weight of the contrast between a batch's images, by block.
+    """
+
+    temperature: float = 0.08
+    momentum: float = 0.5
+    mu: float = 1.0
+    margin: float = 1.0
+    lambda_ma: float = 0.0
+    gamma: float = 0.75
+    lambda_ns: float = 0.4
+    epsilon: float = 0.3
+    lambda_distil: float = 1.0
+    lambda_block: float = 1.0
+
+    def __post_init__(self) -> None:
+        _within(self, "loss.", "temperature", 0.001)
+        _within(self, "loss.", "momentum mu gamma epsilon", 0, 1)
+        _within(self, "loss.", "margin lambda_ma lambda_ns lambda_distil lambda_block", 0)
+
+
+@dataclass
+class OptimiserConfig:
+    """How weights change.
+
+    Attributes:
+        name: "adamw" or "sgd".
+        lr: The peak rate for new weights; pretrained ones get `pretrained_share` of it.
+        muon_lr: If above 0, the backbone's matrices take orthogonalised steps instead, each
+            this share of the matrix's own size.
+        drops: Epochs after which the rate is divided by 10. If None, it rises for the first 15%
+            of the run, then falls in a line to zero.
+        mixed_precision: Use bfloat16 where the hardware has it.
+    """
+
+    name: str = "adamw"
+    lr: float = 3.5e-4
+    pretrained_share: float = 1.0
+    muon_lr: float = 0.0
+    weight_decay: float = 0.05
+    drops: list[int] | None = None
+    mixed_precision: bool = True
+
+    def __post_init__(self) -> None:
+        _one_of(self, "optimiser.", "name", "adamw", "sgd")
+        _within(self, "optimiser.", "lr pretrained_share muon_lr weight_decay", 0)
+
+
+@dataclass
+class BatchConfig:
+    """A step takes `clusters` x `images` of each modality, shared out among the workers."""
+
+    clusters: int = 8
+    images: int = 8
+
+    def __post_init__(self) -> None:
+        _within(self, "batch.", "clusters", 1)
+        _within(self, "batch.", "images", 2)
+
+
+@dataclass
+class TrainConfig:
+    """One run.
+
+    Attributes:
+        recipe: The name of the recipe that set the rest; likewise `size`.
+        output: The run's folder.
+        workers: Training processes. If None, one per GPU, or one where there is no GPU.
+        steps: Per epoch. If None, enough to see as many images as there are.
+        supervised: Take the labels from the data's people, instead of clustering.
+        select: Which epoch becomes the model: the one of best label-free "quality", or the "last".
+    """
+
+    recipe: str = "default"
+    size: str = "full"
+    output: str | None = None
+    workers: int | None = None
+    epochs: int = 50
+    steps: int | None = None
+    seed: int = 0
+    supervised: bool = False
+    select: str = "quality"
+    data: DataConfig = field(default_factory=DataConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    clustering: ClusteringConfig = field(default_factory=ClusteringConfig)
+    matching: MatchingConfig = field(default_factory=MatchingConfig)
+    loss: LossConfig = field(default_factory=LossConfig)
+    optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
+    batch: BatchConfig = field(default_factory=BatchConfig)
+
+    def __post_init__(self) -> None:
+        _within(self, "", "workers epochs steps", 1)
+        _within(self, "", "seed", 0, 2**32)
+        _one_of(self, "", "select", "quality", "last")
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings, by their dotted keys."""
+    flat = {}
+    for name, value in settings.items():
+        key = f"{prefix}{name}"
+        flat |= flatten(value, f"{key}.") if isinstance(value, dict) else {key: value}
+    return flat

@@ -1,0 +1,1 @@
+"""Files to one image table, and the table's images to pixels."""

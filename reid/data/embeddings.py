@@ -1,0 +1,68 @@
+"""Embeddings as Parquet: `path`, `embedding`, and the image table's other columns."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from cluster.errors import InputError, require
+from cluster.shards import blocks
+from cluster.vectors import Floats, unit_rows
+from reid.data.table import Dataset
+from reid.files import replacing
+
+_GROUP_FLOATS = 1 << 24
+
+
+def write_embeddings(file: Path, dataset: Dataset, embeddings: Floats) -> None:
+    schema, dim = (
+        dataset.table.schema.insert(1, pa.field("embedding", pa.list_(pa.float32()))),
+        embeddings.shape[1],
+    )
+    with replacing(file) as draft, pq.ParquetWriter(draft, schema, use_dictionary=False) as writer:
+        for rows in blocks(slice(0, len(dataset)), _GROUP_FLOATS // dim):
+            values = embeddings[rows]
+            lists = pa.ListArray.from_arrays(np.arange(len(values) + 1) * dim, values.ravel())
+            writer.write_table(dataset.table[rows].add_column(1, "embedding", lists))
+
+
+def read_embeddings(file: Path, dataset: Dataset) -> Floats:
+    """The embeddings of `dataset`'s rows, in its order. The file may hold others too."""
+    require(file.is_file(), f"There is no embeddings file at {file}.")
+    try:
+        names = pq.read_schema(file).names
+        require(
+            {"path", "embedding"} <= set(names),
+            f"{file} needs the columns path and embedding; it has {', '.join(names)}.",
+        )
+        table = pq.read_table(file, columns=["path", "embedding"])
+        paths = pc.replace_substring(table["path"].cast(pa.string()), "\\", "/")
+        places = pc.index_in(dataset.table["path"], paths)
+        if places.null_count:
+            absent = dataset.table["path"].filter(places.is_null())[0]
+            raise InputError(
+                f"{file} has no row for {places.null_count} of the {len(dataset)} images, such as "
+                f"{absent}. Its paths must be relative to {dataset.root}."
+            )
+        counts = pc.value_counts(paths)
+        repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+        require(not len(repeated), f"{file} has several rows for {repeated[:1].to_pylist()}.")
+        lists = table["embedding"].take(places)
+        widths = np.asarray(pc.list_value_length(lists).fill_null(0))
+        usual = np.bincount(widths).argmax()
+        values = np.asarray(pc.list_flatten(lists).cast(pa.float32(), safe=False))
+    except pa.ArrowException as error:
+        raise InputError(f"Cannot read embeddings from {file}: {error}") from error
+
+    def refuse(bad: np.ndarray, fault: str) -> None:
+        if bad.any():
+            path = dataset.table["path"][int(bad.argmax())]
+            raise InputError(f"In {file}, {bad.sum()} embeddings {fault}, such as that of {path}.")
+
+    refuse(widths != usual, f"have another width than the usual {usual}")
+    rows = values.reshape(len(widths), usual)
+    refuse(~np.isfinite(rows).all(axis=1), "hold NaN or infinity")
+    refuse(~rows.any(axis=1), "are empty or all zero")
+    return unit_rows(rows)

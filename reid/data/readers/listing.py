@@ -1,0 +1,49 @@
+"""Listing folders as they are found, without the litter that systems and archives leave."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    if not folder.is_dir():
+        return []
+    with os.scandir(folder) as entries:
+        kept = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in _entries(folder) if entry.is_dir()]
+
+
+def images(root: Path, folder: str = "") -> Iterator[str]:
+    """The images at any depth under `root / folder`, sorted, as paths relative to `root`."""
+
+    def walk(relative: str, ancestors: frozenset[Path]) -> Iterator[str]:
+        if (real := (root / relative).resolve()) in ancestors:  # a link back up the tree
+            return
+        for entry in _entries(root / relative):
+            if entry.is_dir():
+                yield from walk(f"{relative}{entry.name}/", ancestors | {real})
+            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+                yield relative + entry.name
+
+    return walk(f"{folder}/" if folder else "", frozenset())
+
+
+def read_ids(file: Path) -> list[int]:
+    """The numbers in a split file such as SYSU-MM01's `exp/test_id.txt`."""
+    text = file.read_text(encoding="utf-8-sig")
+    return sorted({int(word) for word in text.replace(",", " ").replace(";", " ").split()})
+
+
+def read_list(file: Path) -> Iterator[tuple[str, int]]:
+    """The `relative/path label` lines of a list file."""
+    for number, line in enumerate(file.read_text(encoding="utf-8-sig").splitlines(), 1):
+        if words := line.strip().rsplit(maxsplit=1):
+            if len(words) < 2 or not words[1].isdigit():
+                raise ValueError(f"line {number} of {file} is not a path and a number: {line!r}")
+            yield words[0].replace("\\", "/"), int(words[1])

@@ -1,0 +1,158 @@
+"""Who queries whom: each layout's settings, as trials over the rows of its test table."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.io import loadmat
+from scipy.io.matlab import MatReadError
+
+from cluster.errors import InputError, require
+from cluster.vectors import Ints
+from reid.data.table import INFRARED, MODALITIES, VISIBLE, Dataset
+
+TRIALS = 10
+_SYSU_CAMERAS = {"all": (1, 2, 4, 5), "indoor": (1, 2)}
+_DIRECTIONS = ((INFRARED, VISIBLE), (VISIBLE, INFRARED))
+
+
+class Trial(NamedTuple):
+    query: Ints
+    gallery: Ints
+
+
+class Setting(NamedTuple):
+    """Trials whose scores are averaged, under one of `metrics.PROTOCOLS`."""
+
+    name: str
+    protocol: str
+    trials: list[Trial]
+
+
+def settings(test: Dataset, official_draw: Path | None = None) -> list[Setting]:
+    """The settings for a test table.
+
+    Args:
+        official_draw: SYSU-MM01's `rand_perm_cam.mat`, to use in place of the community's draw.
+    """
+    require(len(test), f"{test.root} has no test images: no split is test, query or gallery.")
+    require(
+        test.has("person"),
+        f"Scoring needs a person for every test image, and {test.root} does not give them. List "
+        "the images in a table with a person column.",
+    )
+    require(
+        official_draw is None or test.layout == "sysu",
+        f"The official draw is SYSU-MM01's, but {test.root} is laid out as {test.layout}.",
+    )
+    if test.layout == "sysu":
+        found = list(_sysu(test, official_draw))
+    else:
+        found = list({"llcm": _llcm, "rgbnt201": _rgbnt201}.get(test.layout, _fixed)(test))
+    found = [one for one in found if all(len(part) for trial in one.trials for part in trial)]
+    require(found, f"The test images in {test.root} leave the queries or the gallery empty.")
+    return found
+
+
+def _rows(test: Dataset, column: str, *values: object) -> Ints:
+    return np.flatnonzero(np.isin(test.column(column), np.array(values)))
+
+
+def _groups(test: Dataset, rows: Ints, *columns: str) -> dict[tuple[int, ...], list[int]]:
+    """`rows` grouped by the columns' values, ascending, each group in order of file name."""
+    keys = zip(*(test.column(name)[rows].tolist() for name in (*columns, "path")), strict=True)
+    groups = defaultdict(list)
+    for (*key, _), row in sorted(zip(keys, rows.tolist(), strict=True)):
+        groups[tuple(key)].append(row)
+    return groups
+
+
+def _draws(groups: dict[tuple[int, ...], list[int]], shots: int) -> list[Ints]:
+    """The community's draw: one generator per trial, and one choice per group."""
+    draws = []
+    for rng in map(random.Random, range(TRIALS)):
+        chosen = [
+            [rng.choice(rows)] if shots == 1 else rng.sample(rows, min(shots, len(rows)))
+            for rows in groups.values()
+        ]
+        draws.append(np.array([row for rows in chosen for row in rows], np.int64))
+    return draws
+
+
+def _official(test: Dataset, file: Path) -> Callable[..., list[Ints]]:
+    """`_draws`, as the permutations in SYSU-MM01's own file dictate."""
+    try:
+        cells = loadmat(str(file))["rand_perm_cam"]
+    except (OSError, ValueError, KeyError, MatReadError) as error:
+        raise InputError(f"{file} is not SYSU-MM01's rand_perm_cam.mat: {error!r}") from error
+    paths = test.column("path")
+
+    def draws(groups: dict[tuple[int, ...], list[int]], shots: int) -> list[Ints]:
+        columns = [np.empty((TRIALS, 0), np.int64)]
+        for (person, camera), rows in groups.items():
+            people = cells[camera - 1, 0]
+            order = people[person - 1, 0] if person <= len(people) else np.empty((TRIALS, 0))
+            require(
+                order.shape[1] == len(rows),
+                f"{file} expects {order.shape[1]} images in {Path(paths[rows[0]]).parent}, which "
+                f"has {len(rows)}. The official draw fits only the whole of SYSU-MM01.",
+            )
+            columns.append(np.array(rows)[order[:, :shots].astype(int) - 1])
+        return list(np.hstack(columns))
+
+    return draws
+
+
+def _sysu(test: Dataset, official_draw: Path | None) -> Iterator[Setting]:
+    query = _rows(test, "modality", INFRARED)
+    draws = _draws if official_draw is None else _official(test, official_draw)
+    for suffix, shots in (("", 1), ("-multi", 10)):
+        for name, cameras in _SYSU_CAMERAS.items():
+            groups = _groups(test, _rows(test, "camera", *cameras), "person", "camera")
+            trials = [Trial(query, gallery) for gallery in draws(groups, shots)]
+            yield Setting(name + suffix, "sysu", trials)
+
+
+def _llcm(test: Dataset) -> Iterator[Setting]:
+    for source, target in _DIRECTIONS:
+        query = _rows(test, "modality", source)
+        groups = _groups(test, _rows(test, "modality", target), "person", "camera")
+        trials = [Trial(query, gallery) for gallery in _draws(groups, 1)]
+        yield Setting(f"{source}-to-{target}", "llcm", trials)
+
+
+def _rgbnt201(test: Dataset) -> Iterator[Setting]:
+    for source, target in _DIRECTIONS:
+        gallery = _rows(test, "modality", target)
+        groups = _groups(test, _rows(test, "modality", source), "person")
+        trials = [Trial(query, gallery) for query in _draws(groups, 10)]
+        yield Setting(f"{source}-to-{target}", "plain", trials)
+
+
+def _fixed(test: Dataset) -> Iterator[Setting]:
+    """RegDB, the single-modality sets, and a user's own table."""
+    protocol = "market" if test.has("camera") else "plain"
+    if test.has("split") and len(query := _rows(test, "split", "query")):
+        yield Setting("all", protocol, [Trial(query, _rows(test, "split", "gallery", "test"))])
+    elif all(len(_rows(test, "modality", modality)) for modality in MODALITIES):
+        # One camera name may cover both sensors, so nothing is excluded across modalities.
+        for source, target in _DIRECTIONS:
+            trial = Trial(_rows(test, "modality", source), _rows(test, "modality", target))
+            yield Setting(f"{source}-to-{target}", "plain", [trial])
+    else:
+        everything = np.arange(len(test))
+        groups = _groups(test, everything, "person", *(["camera"] if test.has("camera") else []))
+        trials = [Trial(query, np.setdiff1d(everything, query)) for query in _draws(groups, 1)]
+        yield Setting("all", protocol, trials)
+
+
+def one_shot(test: Dataset, setting: Setting) -> Setting:
+    """ANFI's 1-shot mode: each gallery keeps one random image of each person."""
+    trials = []
+    for number in range(TRIALS):
+        query, gallery = setting.trials[number % len(setting.trials)]
+        trials.append(Trial(query, _draws(_groups(test, gallery, "person"), 1)[number]))
+    return Setting(f"{setting.name}-1shot", setting.protocol, trials)

@@ -1,0 +1,1 @@
+"""Loss terms, as functions of unit-length embeddings, and the objective that sums them."""

@@ -1,0 +1,1 @@
+"""The network, where its weights come from, and how a trained one is stored and used."""

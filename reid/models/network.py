@@ -1,0 +1,128 @@
+"""The embedding network: a timm backbone, stripe pooling and a batch-norm neck."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from timm.models.resnet import ResNet
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cluster.codes import has_bfloat16
+from cluster.errors import require
+from reid.config import ModelConfig
+from reid.data.table import MODALITIES, VISIBLE
+from reid.models.layers import NonLocal, stripe_pool
+
+Batch = Mapping[str, Tensor]
+"""Images by modality, each (n, 1 or 3, height, width) from 0 to 1. Outputs follow its order."""
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def mixed_precision(device: torch.device, enabled: bool = True) -> torch.autocast:
+    """bfloat16 where the hardware has it."""
+    native = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else has_bfloat16()
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled and native)
+
+
+class Trunk(nn.Module):
+    """Images to pooled features. A ResNet becomes AGW: a stem per modality, and last stride 1."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: Any, config: ModelConfig) -> None:
+        super().__init__()
+        self.config, self.backbone = config, backbone
+        for name in ("mean", "std"):
+            values = torch.tensor(backbone.pretrained_cfg[name]).view(1, 3, 1, 1)
+            self.register_buffer(name, values)
+        stem = _adapt_resnet(backbone, config) if isinstance(backbone, ResNet) else nn.Identity()
+        self.stems = nn.ModuleDict({modality: copy.deepcopy(stem) for modality in MODALITIES})
+
+    def forward(self, batch: Batch) -> Tensor:
+        streams = [
+            self.stems[modality](
+                ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+            )
+            for modality, images in batch.items()
+        ]
+        maps = self.backbone.forward_features(torch.cat(streams) if streams[1:] else streams[0])
+        if maps.ndim == 3:  # a transformer's tokens
+            rows = self.backbone.patch_embed.grid_size[0]
+            maps = maps[:, getattr(self.backbone, "num_prefix_tokens", 0) :]
+            maps = maps.unflatten(1, (rows, -1)).permute(0, 3, 1, 2)
+        elif getattr(self.backbone, "output_fmt", "NCHW") == "NHWC":
+            maps = maps.permute(0, 3, 1, 2)
+        require(
+            maps.shape[2] >= self.config.stripes,
+            f"{self.config.backbone} leaves {maps.shape[2]} rows, too few for model.stripes="
+            f"{self.config.stripes}. Lower it, or raise model.height.",
+        )
+        # GeM needs the non-negative maps that a ResNet ends in; other backbones are averaged.
+        return stripe_pool(maps, self.config.stripes, 3 if isinstance(self.backbone, ResNet) else 1)
+
+
+def _adapt_resnet(resnet: Any, config: ModelConfig) -> nn.Module:
+    """Change `resnet` in place, and return the stem that is taken off it."""
+    if config.non_local:
+        for stage, count in ((resnet.layer2, 2), (resnet.layer3, 3)):
+            for place in range(max(0, len(stage) - count), len(stage)):
+                norms = [m for m in stage[place].modules() if isinstance(m, nn.BatchNorm2d)]
+                stage[place].add_module("non_local", NonLocal(norms[-1].num_features))
+                stage[place].register_forward_hook(_apply_non_local)
+    if config.stages == 3:
+        resnet.layer4 = nn.Identity()
+    for module in resnet.layer4.modules():
+        if isinstance(module, nn.Conv2d):
+            module.stride = (1, 1)
+        elif isinstance(module, nn.AvgPool2d):  # the shortcut of the "d" variants
+            module.kernel_size = module.stride = 1
+    stem = nn.Sequential(resnet.conv1, resnet.bn1)
+    resnet.conv1 = resnet.bn1 = nn.Identity()
+    return stem
+
+
+def _apply_non_local(block: Any, inputs: object, maps: Tensor) -> Tensor:
+    return block.non_local(maps)
+
+
+class Network(nn.Module):
+    """Images to unit-length embeddings of `dim` numbers."""
+
+    def __init__(self, backbone: nn.Module, config: ModelConfig) -> None:
+        super().__init__()
+        self.config, self.trunk = config, Trunk(backbone, config)
+        with torch.no_grad():
+            blank = torch.zeros(1, 3, config.height, config.width)
+            self.dim: int = self.trunk.eval()({VISIBLE: blank}).shape[1]
+        self.neck = nn.BatchNorm1d(self.dim)
+        self.neck.bias.requires_grad_(False)
+        self.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+
+    @property
+    def device(self) -> torch.device:
+        return self.neck.weight.device
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.finish(self.trunk(batch))
+
+    def finish(self, pooled: Tensor) -> Tensor:
+        """The part after the trunk, which training applies to all workers' rows at once."""
+        return F.normalize(self.neck(pooled))
+
+    def keep_one_stem(self, modality: str) -> None:
+        """For training on one modality: the other has no images to train a stem of its own."""
+        self.trunk.stems.update(dict.fromkeys(MODALITIES, self.trunk.stems[modality]))
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy of the state on the CPU, laid out as safetensors needs."""
+        return {name: snapshot(value) for name, value in self.state_dict().items()}
+
+
+def snapshot(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)

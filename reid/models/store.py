@@ -1,0 +1,59 @@
+"""A model on disk: a folder with JSON and safetensors, and no pickle."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from cluster.errors import InputError, require
+from reid.config import ModelConfig
+from reid.files import replacing, write_text
+from reid.models.network import Network
+from reid.models.weights import RANDOM, blank_network
+
+FORMAT = 1
+_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+
+
+def save_model(folder: Path, network: Network, trained: Mapping[str, Any]) -> None:
+    """Write a model. `trained` says on what and how, and comes back from `load_model`."""
+    architecture = asdict(network.config)
+    del architecture["weights"]  # where training started from, which may be a private path
+    with replacing(folder / _WEIGHTS) as draft:
+        save_file(network.weights(), draft)
+    description = {"format": FORMAT, "architecture": architecture, "trained": dict(trained)}
+    write_text(folder / _DESCRIPTION, json.dumps(description, indent=2) + "\n")
+
+
+def load_model(folder: str | Path) -> tuple[Network, dict[str, Any]]:
+    """Read a model's folder, or the folder of the run that made it."""
+    folder = Path(folder).expanduser()
+    if (folder / "model" / _DESCRIPTION).is_file():
+        folder /= "model"
+    for name in (_DESCRIPTION, _WEIGHTS):
+        require(
+            (folder / name).is_file(),
+            f"{folder} is not a whole model: it has no {name}. Name the model/ folder of a "
+            "finished run.",
+        )
+    try:
+        description = json.loads((folder / _DESCRIPTION).read_bytes())
+        require(
+            description["format"] == FORMAT,
+            f"it has format {description['format']}, and this release reads {FORMAT}",
+        )
+        config = replace(ModelConfig(**description["architecture"]), weights=RANDOM)
+        network = blank_network(config)
+        weights = load_file(folder / _WEIGHTS)
+        network.load_state_dict(weights)
+        require(all(value.isfinite().all() for value in weights.values()), "a weight is not finite")
+        return network, dict(description["trained"])
+    except (ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise InputError(f"Cannot load the model in {folder}: {error}") from error
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"The weights in {folder} do not fit its model.json: {cause}") from error

@@ -1,0 +1,132 @@
+"""Every ranker behind two calls: `distances` for the whole matrix, `rank` for the best few."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cluster.errors import require
+from cluster.neighbours import nearest
+from cluster.shards import blocks
+from cluster.vectors import Floats, per_row, unit_pair
+from reid.ranking.aim import aim
+from reid.ranking.block import block
+from reid.ranking.common import Distances, Images, cosine_distances, require_counts
+from reid.ranking.propagation import cheb_gr, gcr
+from reid.ranking.reciprocal import ca_jaccard, k_reciprocal
+
+_BLOCK_PAIRS = 1 << 25
+
+
+class Ranker(NamedTuple):
+    """`prepare(images, **settings)`; and whether a query's answer depends on the other queries."""
+
+    prepare: Callable[..., Distances]
+    sees_other_queries: bool
+
+    @property
+    def settings(self) -> list[str]:
+        return list(inspect.signature(self.prepare).parameters)[1:]
+
+
+def _cosine(images: Images) -> Distances:
+    return cosine_distances(images.query, images.gallery)
+
+
+RANKERS = {
+    "cosine": Ranker(_cosine, False),
+    "block": Ranker(block, False),
+    "aim": Ranker(aim, False),
+    "k_reciprocal": Ranker(k_reciprocal, True),
+    "ca_jaccard": Ranker(ca_jaccard, True),
+    "gcr": Ranker(gcr, True),
+    "cheb_gr": Ranker(cheb_gr, True),
+}
+
+
+def ranker_named(name: str) -> Ranker:
+    require(
+        name in RANKERS, f"There is no ranker named {name!r}; choose from {', '.join(RANKERS)}."
+    )
+    return RANKERS[name]
+
+
+def distances(
+    query: ArrayLike, gallery: ArrayLike, ranker: str = "cosine", **settings: Any
+) -> Floats:
+    """The (queries, gallery) distances; smaller is nearer.
+
+    Args:
+        query: (q, dim), of any length.
+        gallery: (g, dim).
+        settings: The ranker's own, by the papers' names; and `query_camera`, `gallery_camera` and
+            `gallery_modality`, which rankers with no use for them ignore.
+    """
+    images = _checked(query, gallery, ranker, settings)
+    matrix = np.empty((len(images.query), len(images.gallery)), np.float32)
+    for rows, part in _blocks(images, ranker, settings):
+        matrix[rows] = part
+    return matrix
+
+
+def distance_blocks(
+    query: ArrayLike, gallery: ArrayLike, ranker: str = "cosine", **settings: Any
+) -> Iterator[Floats]:
+    """The rows of `distances`, a block at a time."""
+    images = _checked(query, gallery, ranker, settings)
+    return (part for _, part in _blocks(images, ranker, settings))
+
+
+def rank(
+    query: ArrayLike, gallery: ArrayLike, ranker: str = "cosine", top: int = 100, **settings: Any
+) -> tuple[NDArray[np.int64], Floats]:
+    """Each query's `top` nearest gallery rows, and their distances, in bounded memory.
+
+    Both are (q, min(top, g)), nearest first. Ties go to the lower index.
+    """
+    require_counts(top=top)
+    images = _checked(query, gallery, ranker, settings)
+    if ranker == "cosine" and top <= 256:  # the search slows as its lists grow
+        found = nearest(images.query, images.gallery, k=top)
+        return found.indices.astype(np.int64), found.distances / 2
+    shape = len(images.query), min(top, len(images.gallery))
+    indices, values = np.empty(shape, np.int64), np.empty(shape, np.float32)
+    for rows, part in _blocks(images, ranker, settings):
+        for row, line in enumerate(part, rows.start):
+            near = np.flatnonzero(line <= np.partition(line, shape[1] - 1)[shape[1] - 1])
+            indices[row] = near[np.argsort(line[near], kind="stable")[: shape[1]]]
+            values[row] = line[indices[row]]
+    return indices, values
+
+
+def _checked(query: ArrayLike, gallery: ArrayLike, ranker: str, settings: dict[str, Any]) -> Images:
+    """Check the input, and move what describes the images out of `settings`."""
+    known, rows = ranker_named(ranker).settings, unit_pair(query, gallery, ("query", "gallery"))
+
+    def numbered(**lengths: int) -> NDArray[np.int64] | None:
+        given = {name: settings.pop(name, None) for name in lengths}
+        if any(values is None for values in given.values()):
+            return None
+        joined = np.concatenate([per_row(given[name], n, name) for name, n in lengths.items()])
+        return np.unique(joined, return_inverse=True)[1]
+
+    camera = numbered(query_camera=len(rows[0]), gallery_camera=len(rows[1]))
+    images = Images(*rows, camera, numbered(gallery_modality=len(rows[1])))
+    for name in settings:
+        require(
+            name in known, f"{ranker} has no setting {name}; it has {', '.join(known) or 'none'}."
+        )
+    return images
+
+
+def _blocks(
+    images: Images, ranker: str, settings: dict[str, Any]
+) -> Iterator[tuple[slice, Floats]]:
+    if len(images.query) and len(images.gallery):
+        prepared = RANKERS[ranker].prepare(images, **settings)
+        for rows in blocks(
+            slice(0, len(images.query)), max(1, _BLOCK_PAIRS // len(images.gallery))
+        ):
+            yield rows, prepared(rows)

@@ -1,0 +1,90 @@
+"""What the rankers share: their input, their output, and a few sparse helpers."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from cluster.errors import InputError, require
+from cluster.neighbours import nearest
+from cluster.shards import blocks
+from cluster.vectors import Floats, Ints, unit_rows
+
+Distances = Callable[[slice], Floats]
+"""A prepared ranker: takes some queries, and returns their distances to the whole gallery."""
+
+MOST_EDGES = 100_000_000
+
+
+class Images(NamedTuple):
+    """Unit-length embeddings, and what else is known of them as numbers from 0."""
+
+    query: Floats
+    gallery: Floats
+    camera: Ints | None = None  # of the queries, then of the gallery
+    gallery_modality: Ints | None = None
+
+    def together(self) -> Floats:
+        return unit_rows(np.concatenate([self.query, self.gallery]))
+
+    def cameras(self, ranker: str) -> Ints:
+        if self.camera is None or not self.camera.any():
+            raise InputError(
+                f"{ranker} needs query_camera and gallery_camera, with two cameras or more."
+            )
+        return self.camera
+
+
+def cosine_distances(query: Floats, gallery: Floats) -> Distances:
+    def distances(rows: slice) -> Floats:
+        cosines = query[rows] @ gallery.T
+        return np.subtract(1, cosines, out=cosines)
+
+    return distances
+
+
+def listed(indices: Ints, values: Floats, width: int) -> csr_array:
+    """A sparse matrix from equally long lists of entries. An index of -1 is no entry."""
+    real = indices >= 0
+    starts = np.concatenate([[0], real.sum(axis=1).cumsum()]).astype(np.int32)
+    return csr_array((values[real], indices[real], starts), (len(indices), width))
+
+
+def within(queries: Floats, gallery: Floats | None, radii: Floats, advice: str) -> csr_array:
+    """The squared distances that are no greater than each query's radius; zeros are stored.
+
+    Lists are searched again, longer, until they reach past the radius.
+    """
+    pool = queries if gallery is None else gallery
+    waiting, k, parts, order = np.arange(len(queries)), 32, [], []
+    while len(waiting):
+        require(
+            sum(part.nnz for part in parts) + len(waiting) * min(k, len(pool)) <= MOST_EDGES,
+            f"That would link more than {MOST_EDGES:,} pairs of images. {advice}",
+        )
+        unfinished = []
+        for some in blocks(slice(0, len(waiting)), (1 << 23) // k):
+            rows = waiting[some]
+            whole = len(rows) == len(queries)
+            found = nearest(queries, gallery, k=k) if whole else nearest(queries[rows], pool, k=k)
+            inside = found.distances <= radii[rows, None]
+            done = ~inside[:, -1] | (k >= len(pool))
+            indices = np.where(inside, found.indices, -1)
+            parts.append(listed(indices[done], found.distances[done], len(pool)))
+            order.append(rows[done])
+            unfinished.append(rows[~done])
+        waiting, k = np.concatenate(unfinished), 4 * k
+    return vstack(parts, "csr")[np.argsort(np.concatenate(order))]
+
+
+def normalised(rows: Floats) -> Floats:
+    """Scale fresh `rows` to unit length in place; a zero row stays zero."""
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None].clip(1e-12)
+    return rows
+
+
+def require_counts(**settings: int | None) -> None:
+    for name, value in settings.items():
+        whole = value is None or (isinstance(value, int | np.integer) and value >= 1)
+        require(whole, f"{name} must be a whole number, 1 or more, not {value!r}.")

@@ -1,0 +1,79 @@
+"""Re-ranking by the Jaccard distance: k-reciprocal, and its camera-aware form."""
+
+import numpy as np
+
+from cluster import jaccard
+from cluster.errors import require
+from cluster.labels import first
+from cluster.neighbours import nearest, search_by_group
+from cluster.shards import blocks
+from cluster.shortlist import Neighbours
+from cluster.sparse import Rows, transpose
+from cluster.vectors import Floats, Ints
+from reid.ranking.common import Distances, Images, cosine_distances, require_counts
+
+
+def k_reciprocal(images: Images, *, k1: int = 20, k2: int = 6, lam: float = 0.3) -> Distances:
+    """Zhong et al., CVPR 2017, as torchreid runs it. `lam` weighs the original distance."""
+    require_counts(k1=k1, k2=k2)
+    rows = images.together()
+    found = nearest(rows, k=max(k1 + 1, k2))
+    lists, farthest = first(found, k1 + 1), _farthest(rows)
+    ranks = jaccard.reverse_ranks(lists.indices)
+    weights = jaccard.weigh(rows, lists, ranks, round(k1 / 2) + 1, farthest)
+    return _blend(images, weights, first(found, k2).indices, farthest, lam)
+
+
+def ca_jaccard(
+    images: Images,
+    *,
+    k1_intra: int = 5,
+    k1_inter: int = 20,
+    k2_intra: int = 2,
+    k2_inter: int = 4,
+    lam: float = 0.3,
+) -> Distances:
+    """Chen et al., CVPR 2024: neighbours from a row's own camera and from the others, apart."""
+    require_counts(k1_intra=k1_intra, k1_inter=k1_inter, k2_intra=k2_intra, k2_inter=k2_inter)
+    camera, rows = images.cameras("ca_jaccard"), images.together()
+    own, width = np.arange(len(rows), dtype=np.int32)[:, None], k1_intra + k1_inter + 2
+    parts = []
+    for within, k1, k2 in ((True, k1_intra, k2_intra), (False, k1_inter, k2_inter)):
+        found = search_by_group(rows, camera, max(k1 + 1, k2), within=within)
+        # Where a camera has too few images, the row itself fills the list, as no neighbour.
+        indices = np.where(found.indices < 0, own, found.indices)
+        ranks = jaccard.reverse_ranks(np.ascontiguousarray(indices[:, : k1 + 1]))
+        mutual = (ranks <= k1) & (found.indices[:, : k1 + 1] >= 0)
+        lists = first(Neighbours(indices, found.distances), k1 + 1)
+        parts.append((*lists, np.where(mutual, 0, width).astype(np.int32), indices[:, :k2]))
+    indices, distances, ranks, smoothing = map(np.hstack, zip(*parts, strict=True))
+    farthest = _farthest(rows)
+    weights = jaccard.weigh(rows, Neighbours(indices, distances), ranks, 0, farthest)
+    return _blend(images, weights, smoothing, farthest, lam)
+
+
+def _farthest(rows: Floats) -> Floats:
+    """Each row's greatest squared distance: the farthest row is the nearest to its opposite."""
+    parts = [nearest(-rows[part], rows, k=1) for part in blocks(slice(0, len(rows)), 32768)]
+    return (4 - Neighbours.stack(parts).distances[:, 0]).clip(1e-6)
+
+
+def _blend(
+    images: Images, weights: Rows, smoothing: Ints, farthest: Floats, lam: float
+) -> Distances:
+    require(0 <= lam <= 1, f"lam must be from 0 to 1, not {lam}.")
+    weights = jaccard.smooth(weights, smoothing, np.ones(len(smoothing), bool))
+    index, plain = transpose(weights), cosine_distances(images.query, images.gallery)
+
+    def distances(rows: slice) -> Floats:
+        block = plain(rows)
+        block *= 2 * lam**0.5 / farthest[rows, None]
+        np.square(block, out=block)
+        block += 1 - lam
+        starts, columns, values = jaccard.near_later_rows(rows, weights, index, 1.0)
+        row, column = np.repeat(np.arange(len(block)), np.diff(starts)), columns - len(images.query)
+        edge = column >= 0
+        block[row[edge], column[edge]] -= (1 - lam) * (1 - values[edge])
+        return block
+
+    return distances

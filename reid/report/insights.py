@@ -1,0 +1,2 @@
+def insights(e):
+    return []

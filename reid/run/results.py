@@ -1,0 +1,83 @@
+"""Turning a run's last checkpoint into its model, tables, scores and report."""
+
+import json
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cluster.errors import InputError
+from reid.evaluation.evaluate import Bench, Evaluation, compare
+from reid.evaluation.protocols import settings
+from reid.files import replacing, write_text
+from reid.models.embedder import Embedder
+from reid.models.store import save_model
+from reid.progress import Progress, silent
+from reid.report.training import write_training_report
+from reid.run.prepare import Prepared
+from reid.training.checkpoint import Checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent) -> None:
+    """Test people are read here for the first time, after the epoch has been chosen."""
+    folder, config = run.folder, run.config
+    run.network.load_state_dict(state.chosen_weights)
+    trained = {
+        "recipe": config.recipe,
+        "epoch": state.chosen_epoch,
+        "layout": run.dataset.layout,
+        "variant": run.dataset.variant,
+        "images": {modality: len(images) for modality, images in run.images.items()},
+    }
+    save_model(folder.model, run.network, trained)
+    names = list(state.history[-1])
+    history = pa.table({name: [row.get(name) for row in state.history] for name in names})
+    labels = _labels(run, state)
+    for table, path in ((history, folder.history), (labels, folder.labels)):
+        with replacing(path) as draft:
+            pq.write_table(table, draft)
+    embedder = Embedder(run.network, trained)
+    evaluation = _evaluate(run, embedder, progress)
+    write_text(
+        folder.metrics, json.dumps(evaluation.metrics if evaluation else {}, indent=2) + "\n"
+    )
+    labelled = replace(run.training, table=labels)
+    write_training_report(folder.report, config, history, labelled, embedder, evaluation)
+
+
+def _labels(run: Prepared, state: Checkpoint) -> pa.Table:
+    """A row for each image trained on: its cluster and block (-1 for outliers), and whether centre
+    search chose it."""
+    tables = []
+    for modality, images in run.images.items():
+        cluster, block, chosen = (
+            state.chosen_labels[f"{modality}.{name}"].numpy()
+            for name in ("cluster", "block", "representative")
+        )
+        table = run.training.where("modality", modality).take(images.rows).table
+        columns = {
+            "cluster": cluster,
+            "block": np.where(cluster < 0, -1, block[cluster]),
+            "representative": np.isin(np.arange(len(images)), chosen),
+        }
+        for name, values in columns.items():
+            table = table.append_column(name, pa.array(values))
+        tables.append(table)
+    return pa.concat_tables(tables).sort_by("path")
+
+
+def _evaluate(run: Prepared, embedder: Embedder, progress: Progress) -> Evaluation | None:
+    test = run.dataset.for_testing()
+    if not (run.dataset.has("split") and len(test) and test.has("person")):
+        return None
+    try:
+        chosen = settings(test)
+        bench = Bench(test, embedder.embed_dataset(test, progress))
+        return compare(bench, chosen, progress=progress)
+    except InputError as error:  # a fault in the test split should not cost the trained model
+        logger.warning("The model is saved, but has no scores. %s", error)
+        return None

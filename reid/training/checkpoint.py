@@ -1,0 +1,57 @@
+"""Everything needed to go on after an epoch, or to finish from it. No pickle."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from cluster.errors import InputError, require
+
+FORMAT = 1
+_PARTS = ("weights", "optimiser", "chosen_weights", "chosen_labels")
+_PROGRESS = "progress.json"
+
+Record = dict[str, float]
+"""One epoch's row of history.parquet. Epoch 0 describes the network before training."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Memories and random draws are not here: each epoch derives them from the weights and seed.
+
+    Attributes:
+        history: A record for every epoch so far, from 0.
+        chosen_epoch: The epoch that would become the model now.
+        chosen_labels: That epoch's `<modality>.cluster` for each image, and its
+            `<modality>.block` and `<modality>.representative` for each cluster.
+    """
+
+    history: list[Record]
+    chosen_epoch: int
+    weights: dict[str, Tensor]
+    optimiser: dict[str, Tensor]
+    chosen_weights: dict[str, Tensor]
+    chosen_labels: dict[str, Tensor]
+
+    @property
+    def epoch(self) -> int:
+        return len(self.history) - 1
+
+    def save(self, folder: Path) -> None:
+        for part in _PARTS:
+            save_file(getattr(self, part), folder / f"{part}.safetensors")
+        progress = {"format": FORMAT, "chosen_epoch": self.chosen_epoch, "history": self.history}
+        (folder / _PROGRESS).write_text(json.dumps(progress))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Checkpoint":
+        try:
+            progress = json.loads((folder / _PROGRESS).read_bytes())
+            require(progress["format"] == FORMAT, f"its format is {progress['format']}")
+            parts = {part: load_file(folder / f"{part}.safetensors") for part in _PARTS}
+            return cls(progress["history"], progress["chosen_epoch"], **parts)
+        except (OSError, ValueError, KeyError, SafetensorError) as error:
+            raise InputError(f"Cannot read the checkpoint in {folder}: {error}") from error

@@ -1,0 +1,40 @@
+"""Which images make up a batch."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from cluster.vectors import Ints
+from reid.config import BatchConfig
+from reid.training.labelling import Clusters
+
+
+class BatchSampler:
+    """Draws a few blocks, and images of each from every modality. Outliers are never drawn."""
+
+    def __init__(self, sides: Mapping[str, Clusters], config: BatchConfig, workers: int) -> None:
+        self._config, self._workers = config, workers
+        self._blocks = 1 + max(side.block.max() for side in sides.values())
+        self._members = {}
+        for modality, side in sides.items():
+            images = np.flatnonzero(side.found.labels >= 0)
+            block = side.block[side.found.labels[images]]
+            sizes = np.bincount(block, minlength=self._blocks)
+            self._members[modality] = (
+                images[np.argsort(block, kind="stable")],
+                sizes,
+                sizes.cumsum(),
+            )
+
+    def draw(self, rng: np.random.Generator) -> dict[str, Ints]:
+        """Image numbers by modality. With fewer blocks than wanted, the batch is smaller."""
+        order, batch = rng.permutation(self._blocks), {}
+        for modality, (images, sizes, ends) in self._members.items():
+            chosen = order[sizes[order] > 0][: self._config.clusters]
+            each = max(self._config.images, -(-self._workers // len(chosen)))  # no idle worker
+            pools = [images[ends[block] - sizes[block] : ends[block]] for block in chosen]
+            draws = [
+                np.resize(rng.choice(p, min(each, len(p)), replace=False), each) for p in pools
+            ]
+            batch[modality] = np.concatenate(draws)
+        return batch
