@@ -7,15 +7,15 @@ from scipy.sparse import csr_array
 
 from cluster.errors import require
 from cluster.shards import Shards, in_threads, one_shard
-from cluster.vectors import Floats, Ints, per_row, squared_distance, unit_rows
+from cluster.vectors import Floats, Ints, normalised, per_row, squared_distance, unit_rows
 
 _CANDIDATES = 10
+_FEWEST_TO_CENTRE = 32  # the mean of fewer images describes their people, not their camera
 
 
 def centroids(embeddings: ArrayLike, labels: ArrayLike) -> Floats:
     """The unit-length mean of each cluster, in order of label. Negative labels are left out."""
-    sums, _ = cluster_sums(unit_rows(embeddings), labels)
-    return sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12)
+    return normalised(cluster_sums(unit_rows(embeddings), labels)[0])
 
 
 def cluster_sums(rows: Floats, labels: ArrayLike) -> tuple[Floats, Ints]:
@@ -23,6 +23,16 @@ def cluster_sums(rows: Floats, labels: ArrayLike) -> tuple[Floats, Ints]:
     members, starts = _group(labels, len(rows))
     ones = np.ones(len(members), np.float32)
     return csr_array((ones, members, starts), (len(starts) - 1, len(rows))) @ rows, np.diff(starts)
+
+
+def centre(rows: Floats, camera: Ints) -> Floats:
+    """Take each camera's mean off its rows: what they share is the place and the sensor."""
+    camera = np.unique(camera, return_inverse=True)[1]
+    sums, sizes = cluster_sums(rows, camera)
+    means = np.where(sizes[:, None] >= _FEWEST_TO_CENTRE, sums / sizes[:, None], rows.mean(axis=0))
+    # A trace of the mean is left, so that a camera whose images are all alike keeps a direction.
+    centred = (-0.999 * means).astype(np.float32)[camera]
+    return unit_rows(normalised(np.add(centred, rows, out=centred)))
 
 
 def representatives(
@@ -55,14 +65,14 @@ def _search(start: int, stop: int, rows: Floats, members: Ints, starts: Ints) ->
     chosen = np.empty(stop - start, np.int64)
     for cluster in range(start, stop):
         own = members[starts[cluster] : starts[cluster + 1]]
-        centre = np.zeros(rows.shape[1], np.float32)
+        middle = np.zeros(rows.shape[1], np.float32)
         for row in own:
-            for axis in range(len(centre)):
-                centre[axis] += rows[row, axis] / np.float32(len(own))
+            for axis in range(len(middle)):
+                middle[axis] += rows[row, axis] / np.float32(len(own))
         # Two members are equally far from their mean; rounding should not choose between them.
         away = np.zeros(len(own), np.float32)
         for place in range(len(own) if len(own) > 2 else 0):
-            away[place] = squared_distance(rows[own[place]], centre)
+            away[place] = squared_distance(rows[own[place]], middle)
         candidates = own[np.argsort(away, kind="mergesort")[:_CANDIDATES]]
         least, others = np.inf, max(1, len(candidates) - 1)
         for row in candidates:

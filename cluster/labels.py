@@ -79,15 +79,16 @@ def neighbourhoods(
 def nearest_rows(
     rows: Floats, k: int, camera: NDArray[np.generic] | None, penalty: float, shards: Shards
 ) -> Neighbours:
-    """Neighbours ranked as if rows from one camera had `penalty` less cosine; distances are true."""
-    if camera is None or not penalty or len(names := np.unique(camera)) == 1:
+    """The best `k` of each row's nearest `k + 32`, with `penalty` taken off the cosine of rows
+    from its own camera. The distances returned are the true ones."""
+    if camera is None or not penalty or (camera == camera[0]).all():
         return find(rows, None, k, None, shards)
-    # A camera's axis, with opposite signs on the two sides, takes the penalty off the product.
-    marks = (camera[:, None] == names) * np.float32(penalty**0.5)
-    sides = [unit_rows(np.hstack([rows, sign * marks])) for sign in (1, -1)]
-    indices, distances = find(sides[0], sides[1], k, None, shards)
-    extra = np.where(camera[indices] == camera[:, None], 4 * penalty, 2 * penalty)
-    return Neighbours(indices, (distances * (1 + penalty) - extra).astype(np.float32))
+    found = find(rows, None, k + 32, None, shards)
+    handicapped = found.distances + np.float32(2 * penalty) * (
+        camera[found.indices] == camera[:, None]
+    )
+    order = np.argsort(handicapped, axis=1, kind="stable")[:, :k]
+    return Neighbours(*(np.take_along_axis(part, order, 1) for part in found))
 
 
 def find(

@@ -53,8 +53,8 @@ def match_graphs(
     infrared: ArrayLike,
     *,
     threshold: float = 0.75,
-    alpha: float = 0.8,
-    beta: float = 0.2,
+    alpha: float = 0.95,
+    beta: float = 0.05,
     shards: Shards = one_shard,
 ) -> Matching:
     """Put every node into one of min(K, L) blocks, each with nodes of both modalities.

@@ -19,7 +19,10 @@ EPS_LADDER = (0.4, 0.5, 0.6, 0.7)
 # The silhouette is multiplied by a power of the number of clusters. A first search leans to fewer:
 # the frames of one pass by one camera also form neat clusters. Later ones lean to more: training
 # would make a merge of two people permanent, whereas matching can mend a split.
-_FIRST_LEAN, _LATER_LEAN = -0.1, float(__import__("os").environ.get("LEAN", 0.1))
+_FIRST_LEAN, _LATER_LEAN = -0.1, 0.25
+# Pictures with no people in common still sort, faintly, by light or by pose. So a cluster with over
+# a twentieth of the rows must have this much silhouette before it counts in favour.
+_CROWD_HANDICAP = 0.2
 _SAMPLE = 2000
 _MOST_NEIGHBOURS = 50_000_000  # rows times k1, which memory grows with
 
@@ -70,9 +73,11 @@ def best_clustering(
         for radius in radii:
             labels = dbscan(graph.within(radius), min_samples)
             score = silhouette(rows, labels)
-            # Any clustering beats none, and real clusters beat one that holds everything.
-            count = labels.max() + 1
-            merits.append(score * count**lean if count > 1 else count - 3)
+            sizes = np.bincount(labels[labels >= 0])
+            crowded = sizes[sizes > max(16, len(rows) / 20)].sum() / len(rows)
+            net, count = score - _CROWD_HANDICAP * crowded, len(sizes)
+            # Any clustering beats none, and several clusters beat one that holds everything.
+            merits.append(net * count**lean if count > 1 else count - 9)
             if merits[-1] > best_merit:
                 best, best_merit = Clustering(labels, rung, radius, score), merits[-1]
         if max(merits) < 0.75 * best_merit and best_merit > 0:

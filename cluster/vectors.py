@@ -50,6 +50,12 @@ def unit_pair(first: ArrayLike, second: ArrayLike, names: tuple[str, str]) -> tu
     return left, right
 
 
+def normalised(rows: Floats) -> Floats:
+    """Scale fresh `rows` to unit length in place; a zero row stays zero."""
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None].clip(1e-12)
+    return rows
+
+
 def per_row(values: ArrayLike, count: int, name: str) -> NDArray[np.generic]:
     """Return `values` as an array, having checked that it holds one entry for each of `count`."""
     array = np.asarray(values)

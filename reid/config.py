@@ -54,7 +54,7 @@ class ModelConfig:
     Attributes:
         backbone: A timm name.
         weights: "imagenet", a .safetensors file, an earlier model's folder, or "random".
-        stages: How many of a ResNet's four stages to keep: 3 or 4.
+        stages: How many of a ResNet's four stages to keep: 3 or 4. The last one has stride 1.
         stripes: Horizontal bands that are pooled apart, and concatenated.
         non_local: Whether a ResNet gets AGW's non-local blocks.
     """
@@ -64,7 +64,7 @@ class ModelConfig:
     height: int = 256
     width: int = 128
     stages: int = 4
-    stripes: int = 3
+    stripes: int = 4
     non_local: bool = True
 
     def __post_init__(self) -> None:
@@ -104,6 +104,9 @@ class ClusteringConfig:
     Attributes:
         centre: Subtract each camera's mean first; the modality's, where cameras are unknown.
         camera_penalty: Taken off the cosine of two images from one camera, to rank neighbours.
+        outlier_share: Outliers sit the epoch out, unless they are more than this share of the
+            images. Most people were then seen once or twice: each outlier becomes a cluster, and
+            the modalities are not matched.
     """
 
     k1: int | None = None
@@ -112,11 +115,12 @@ class ClusteringConfig:
     min_samples: int = 4
     centre: bool = True
     camera_penalty: float = 0.1
+    outlier_share: float = 0.33
 
     def __post_init__(self) -> None:
         _within(self, "clustering.", "k1 k2 min_samples", 1)
         _within(self, "clustering.", "eps", 0.01, 0.99)
-        _within(self, "clustering.", "camera_penalty", 0, 1)
+        _within(self, "clustering.", "camera_penalty outlier_share", 0, 1)
 
 
 @dataclass
@@ -130,8 +134,8 @@ class MatchingConfig:
 
     enabled: bool = True
     threshold: float = 0.75
-    alpha: float = 0.8
-    beta: float = 0.2
+    alpha: float = 0.95
+    beta: float = 0.05
     centroid_share: float = 0.9
 
     def __post_init__(self) -> None:

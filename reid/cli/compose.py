@@ -94,4 +94,4 @@ def _compose(groups: dict[str, str], saved: dict[str, Any], given: dict[str, str
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
     except HydraException as error:
         setting = getattr(error, "override", "a setting")
-        raise InputError(f"Cannot parse {setting}: {str(error).splitlines()[0]}") from error
+        raise InputError(f"Cannot parse {setting}. Write a number, a word or a [list].") from error

@@ -77,7 +77,7 @@ def _adapt_resnet(resnet: Any, config: ModelConfig) -> nn.Module:
                 stage[place].register_forward_hook(_apply_non_local)
     if config.stages == 3:
         resnet.layer4 = nn.Identity()
-    for module in resnet.layer4.modules():
+    for module in getattr(resnet, f"layer{config.stages}").modules():
         if isinstance(module, nn.Conv2d):
             module.stride = (1, 1)
         elif isinstance(module, nn.AvgPool2d):  # the shortcut of the "d" variants

@@ -8,7 +8,8 @@ import timm
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
-from torch import nn
+from safetensors.torch import load_file
+from torch import Tensor, nn
 
 from cluster.errors import InputError, require
 from reid.config import ModelConfig
@@ -40,15 +41,25 @@ def pretrained_network(config: ModelConfig, seed: int) -> Network:
             f"{file} is not a .safetensors file, and a pickle can run code, so it is not opened. "
             "If you trust it: safetensors.torch.save_file(torch.load(FILE), 'w.safetensors').",
         )
+        backbone = _backbone(config)
         try:
-            overlay = {"file": str(file), "custom_load": False}
-            backbone = _backbone(config, pretrained=True, pretrained_cfg_overlay=overlay)
-        except (RuntimeError, KeyError, SafetensorError) as error:
+            _fill(backbone, load_file(file))
+        except (RuntimeError, KeyError, ValueError, SafetensorError) as error:
             cause = " ".join(str(error).split())[:200]
             raise InputError(
                 f"The weights in {file} do not fit {config.backbone} ({cause}). {_HOW_TO_SUPPLY}"
             ) from error
         return Network(backbone, config)
+
+
+def _fill(backbone: Any, state: dict[str, Tensor]) -> None:
+    """Load every weight or fail. timm's own loader lets missing ones stay random."""
+    if convert := getattr(inspect.getmodule(backbone), "checkpoint_filter_fn", None):
+        state = convert(state, backbone)  # resamples a transformer's positions, for one
+    head = backbone.pretrained_cfg["classifier"]
+    missing, extra = backbone.load_state_dict(state, strict=False)
+    if wrong := missing + [name for name in extra if not name.startswith(head)]:
+        raise ValueError(f"{len(wrong)} weights are missing or left over, such as {wrong[0]}")
 
 
 def _check_name(backbone: str) -> None:
@@ -59,10 +70,11 @@ def _check_name(backbone: str) -> None:
     )
 
 
-def _backbone(config: ModelConfig, **options: Any) -> nn.Module:
+def _backbone(config: ModelConfig) -> nn.Module:
     _check_name(config.backbone)
     with torch.device("meta"):
         kind = type(timm.create_model(config.backbone))
+    options: dict[str, Any] = {}
     if "img_size" in inspect.signature(kind.__init__).parameters:  # it has a fixed token grid
         options["img_size"] = (config.height, config.width)
     return timm.create_model(config.backbone, num_classes=0, **options)

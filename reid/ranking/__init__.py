@@ -114,10 +114,14 @@ def _checked(query: ArrayLike, gallery: ArrayLike, ranker: str, settings: dict[s
 
     camera = numbered(query_camera=len(rows[0]), gallery_camera=len(rows[1]))
     images = Images(*rows, camera, numbered(gallery_modality=len(rows[1])))
-    for name in settings:
+    for name, value in settings.items():
         require(
             name in known, f"{ranker} has no setting {name}; it has {', '.join(known) or 'none'}."
         )
+        kind = inspect.signature(RANKERS[ranker].prepare).parameters[name].annotation
+        plain = value.item() if isinstance(value, np.generic) else value
+        fits = isinstance(plain, kind) or (isinstance(plain, int) and isinstance(0.5, kind))
+        require(fits, f"{name} must be {getattr(kind, '__name__', kind)}, not {value!r}.")
     return images
 
 

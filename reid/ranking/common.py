@@ -28,6 +28,15 @@ class Images(NamedTuple):
     def together(self) -> Floats:
         return unit_rows(np.concatenate([self.query, self.gallery]))
 
+    def gallery_groups(self) -> Ints:
+        """Which gallery images share a camera and a modality, as far as either is known."""
+        group = np.zeros(len(self.gallery), np.int64)
+        if self.camera is not None:
+            group += self.camera[len(self.query) :]
+        if self.gallery_modality is not None:
+            group += (group.max() + 1) * self.gallery_modality
+        return group
+
     def cameras(self, ranker: str) -> Ints:
         if self.camera is None or not self.camera.any():
             raise InputError(
@@ -76,12 +85,6 @@ def within(queries: Floats, gallery: Floats | None, radii: Floats, advice: str) 
             unfinished.append(rows[~done])
         waiting, k = np.concatenate(unfinished), 4 * k
     return vstack(parts, "csr")[np.argsort(np.concatenate(order))]
-
-
-def normalised(rows: Floats) -> Floats:
-    """Scale fresh `rows` to unit length in place; a zero row stays zero."""
-    rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None].clip(1e-12)
-    return rows
 
 
 def require_counts(**settings: int | None) -> None:

@@ -6,13 +6,12 @@ from scipy.sparse import csr_array, diags_array
 from cluster.errors import require
 from cluster.neighbours import nearest, search_by_group
 from cluster.shards import blocks
-from cluster.vectors import Floats, Ints
+from cluster.vectors import Floats, Ints, normalised
 from reid.ranking.common import (
     Distances,
     Images,
     cosine_distances,
     listed,
-    normalised,
     require_counts,
     within,
 )

@@ -9,15 +9,14 @@ import numpy as np
 import torch
 
 import cluster
-from cluster.centres import cluster_sums
+from cluster.centres import centre
+from cluster.dbscan import alone_as_clusters
 from cluster.errors import require
 from cluster.scale import Clustering, margin, silhouette
 from cluster.shards import Shards, one_shard
 from cluster.vectors import Floats, Ints, unit_rows
 from reid.config import TrainConfig
 from reid.data.cache import CachedImages
-
-_FEWEST_TO_CENTRE = 32  # the mean of fewer images describes their people, not their camera
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Clusters:
         nodes: (K, dim), as the losses see them.
         centred_nodes: (K, dim), as matching sees them.
         block: (K,). Until the modalities are matched, the person if known, else the cluster.
+        sparse: Whether outliers were so many that each became a cluster.
     """
 
     found: Clustering
@@ -39,6 +39,7 @@ class Clusters:
     nodes: Floats
     centred_nodes: Floats
     block: Ints
+    sparse: bool
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ def cluster_side(
     """Cluster one modality, or group it by person if `images` has people."""
     settings, rows = config.clustering, unit_rows(embeddings)
     centred = centre(rows, images.camera) if settings.centre else rows
+    sparse = False
     if images.person is None:
         found = cluster.best_clustering(
             centred,
@@ -91,6 +93,8 @@ def cluster_side(
             camera_penalty=settings.camera_penalty,
             shards=shards,
         )
+        if sparse := (found.labels < 0).mean() > settings.outlier_share:
+            found = found._replace(labels=alone_as_clusters(found.labels))
         block = np.arange(found.labels.max() + 1)
         require(
             len(block),
@@ -105,16 +109,7 @@ def cluster_side(
     centroids, share = cluster.centroids(rows, found.labels), config.matching.centroid_share
     nodes = unit_rows(share * centroids + (1 - share) * rows[chosen])
     centred_nodes = share * cluster.centroids(centred, found.labels) + (1 - share) * centred[chosen]
-    return Clusters(found, chosen, centroids, nodes, centred_nodes, block)
-
-
-def centre(rows: Floats, camera: Ints) -> Floats:
-    """Take each camera's mean off its rows: what they share is the place and the sensor."""
-    sums, sizes = cluster_sums(rows, camera)
-    means = np.where(sizes[:, None] >= _FEWEST_TO_CENTRE, sums / sizes[:, None], rows.mean(axis=0))
-    # A trace of the mean is left, so that a camera whose images are all alike keeps a direction.
-    centred = (-0.999 * means).astype(np.float32)[camera]
-    return unit_rows(np.add(centred, rows, out=centred))
+    return Clusters(found, chosen, centroids, nodes, centred_nodes, block, bool(sparse))
 
 
 def join_sides(
@@ -125,7 +120,8 @@ def join_sides(
     if len(sides) == 2 and not config.supervised:
         visible, infrared = sides.values()
         blocks = visible.block, infrared.block + len(visible.block)
-        if (settings := config.matching).enabled:
+        # Single images match mostly by chance, and training would then make the matches true.
+        if (settings := config.matching).enabled and not (visible.sparse or infrared.sparse):
             matching = cluster.match_graphs(
                 visible.centred_nodes,
                 infrared.centred_nodes,

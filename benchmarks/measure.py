@@ -1,0 +1,54 @@
+"""Timing, peak memory, and loading a peer's function from a checkout that the user names."""
+
+import importlib
+import re
+import sys
+import time
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Measured(NamedTuple):
+    result: Any
+    seconds: float
+    gigabytes: float  # the process's peak during the call
+    added_gigabytes: float  # the same, less what it held before
+
+
+def _resident(field: str) -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) * 1024 / 1e9
+
+
+def measure(call: Callable[[], Any], repeats: int = 1) -> Measured:
+    """The median time of `repeats` calls. Memory is read from /proc, so this needs Linux."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before, times = _resident("VmRSS"), []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+    peak = _resident("VmHWM")
+    return Measured(result, sorted(times)[repeats // 2], peak, peak - before)
+
+
+def peer_module(file: Path) -> Any:
+    """Import one file, and its siblings if it asks, without running its package's __init__."""
+    package = types.ModuleType(f"peer{len(sys.modules)}")
+    package.__path__ = [str(file.parent)]
+    sys.modules[package.__name__] = package
+    return importlib.import_module(f"{package.__name__}.{file.stem}")
+
+
+def row(*cells: object) -> None:
+    """Print one row of a Markdown table."""
+    texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("|", " | ".join(texts), "|", flush=True)
+
+
+def header(*names: str) -> None:
+    print()
+    row(*names)
+    print("|" + "---|" * len(names))

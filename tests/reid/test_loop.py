@@ -1,0 +1,183 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from cluster import InputError
+from cluster.scale import Clustering
+from reid.config import BatchConfig
+from reid.data.readers import read_dataset
+from reid.training.checkpoint import Checkpoint
+from reid.training.labelling import cluster_side, join_sides, local_labeller, quality
+from reid.training.optimiser import orthogonalise
+from reid.training.sampler import BatchSampler
+
+
+def ignore(state):
+    pass
+
+
+def assert_same_weights(left, right):
+    torch.testing.assert_close(left.weights, right.weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("recipe", [[], ["recipe=qgm_br", "optimiser.name=sgd"]])
+def test_a_resumed_run_ends_as_an_unbroken_one(prepare, make_loop, tmp_path, recipe):
+    states = []
+    whole = make_loop(prepare(*recipe)).run(states.append)
+    assert [state.epoch for state in states] == [1, 2]
+    assert not torch.equal(states[0].weights["neck.weight"], whole.weights["neck.weight"])
+    states[0].save(tmp_path)
+    resumed = make_loop(prepare(*recipe)).run(ignore, Checkpoint.load(tmp_path))
+    assert_same_weights(whole, resumed)
+    assert resumed.history[2]["loss"] == whole.history[2]["loss"]
+
+
+def test_names_and_order_of_files_cannot_reach_training(prepare, make_loop, walkers, tmp_path):
+    training = read_dataset(walkers).for_training()
+    names = np.random.default_rng(0).permutation(len(training))
+    for file, modality, name in zip(
+        training.files(), training.column("modality"), names, strict=True
+    ):
+        (tmp_path / modality).mkdir(exist_ok=True)
+        shutil.copy(file, tmp_path / modality / f"{name}.jpg")
+    labelled = prepare("data.cameras=false")
+    assert "person" not in labelled.training.table.column_names
+    anonymous = prepare(f"data.root={tmp_path}")
+    assert_same_weights(make_loop(labelled).run(ignore), make_loop(anonymous).run(ignore))
+
+
+@pytest.mark.parametrize("counts", [(3, 3), (1, 1), (3, 1), (1, 3)])
+def test_fewer_clusters_than_a_batch_wants(prepare, make_loop, counts):
+    run = prepare("recipe=qgm_br", "batch.clusters=8", "epochs=1")
+
+    def label(embeddings, hints):
+        sides = {}
+        for (modality, images), count in zip(run.images.items(), counts, strict=True):
+            forced = replace(images, person=np.arange(len(images)) % count)
+            sides[modality] = cluster_side(embeddings[modality], forced, run.config, None)
+        return join_sides(sides, run.config)
+
+    loop = make_loop(run, label)
+    record = loop.run(ignore).history[-1]
+    assert record["blocks"] == min(counts)
+    assert np.isfinite(record["loss"])
+    sampler = BatchSampler(loop.label([])[0].sides, BatchConfig(8, 4), workers=1)
+    assert [len(rows) for rows in sampler.draw(np.random.default_rng(0)).values()] == [
+        4 * min(counts)
+    ] * 2
+
+
+def test_no_clusters_names_the_settings_to_change(prepare, make_loop):
+    run = prepare("recipe=qgm_br", "clustering.eps=0.01", "clustering.min_samples=40")
+    with pytest.raises(InputError, match=r"outliers.*clustering.min_samples.*clustering.eps"):
+        make_loop(run).run(ignore)
+
+
+def test_mostly_outliers_become_clusters_and_are_not_matched(prepare, make_loop):
+    run = prepare("clustering.k1=4", "clustering.eps=0.01", "clustering.min_samples=40")
+    _, record = make_loop(run).label([])
+    assert record["blocks"] == len(run.training)
+    assert record["visible_outliers"] == 0
+
+
+def test_a_nan_loss_stops_before_it_is_saved(prepare, make_loop):
+    run, saved = prepare("epochs=3"), []
+
+    def poison(state):
+        saved.append(state)
+        run.network.neck.weight.data[0] = np.nan
+
+    with pytest.raises(InputError, match=r"NaN in epoch 2.*epoch 1 is kept"):
+        make_loop(run).run(poison)
+    assert [state.epoch for state in saved] == [1]
+    assert all(value.isfinite().all() for value in saved[0].weights.values())
+
+
+@pytest.mark.parametrize(("select", "chosen"), [("quality", 2), ("last", 3)])
+def test_the_model_is_the_epoch_of_best_quality(prepare, make_loop, select, chosen):
+    run, states, scores = prepare("epochs=3", f"select={select}"), [], iter([0.9, 0.2, 0.5, 0.1])
+    real = local_labeller(run.config, run.images)
+    loop = make_loop(run, lambda *given: replace(real(*given), quality=next(scores)))
+    last = loop.run(states.append)
+    assert last.chosen_epoch == chosen
+    torch.testing.assert_close(last.chosen_weights, states[chosen - 1].weights)
+
+
+def test_quality_notices_collapse(prepare):
+    run, rng = prepare(), np.random.default_rng(0)
+
+    def score(people, noise):
+        centres, sides = rng.standard_normal((people, 64)), []
+        for images in run.images.values():
+            unknown = replace(images, camera=np.zeros(480, int))
+            rows = centres[np.arange(480) % people] + noise * rng.standard_normal((480, 64))
+            sides.append(cluster_side(rows, unknown, run.config, None))
+        return quality(sides)
+
+    healthy = score(40, 0.5)
+    assert healthy > 1.5 * score(40, 1.5)  # blurred
+    assert healthy > 1.5 * score(1, 0.01)  # one point
+    collapsed = Clustering(np.arange(480) % 3, 30, 0.6, silhouette=1.0)
+    side = cluster_side(
+        np.eye(3)[collapsed.labels],
+        replace(run.images["visible"], camera=np.zeros(480, int), person=collapsed.labels),
+        run.config,
+        None,
+    )
+    assert healthy > 1.5 * quality([side, side])  # three perfect clusters
+
+
+def test_supervised_training_uses_the_people_as_blocks(prepare, make_loop):
+    run = prepare("recipe=supervised")
+    labelling, record = make_loop(run).label([])
+    assert record["blocks"] == 8
+    for modality, side in labelling.sides.items():
+        np.testing.assert_array_equal(side.block[side.found.labels], run.images[modality].person)
+
+
+def test_one_modality_trains_one_stem_for_both(prepare, make_loop):
+    state = make_loop(prepare("data.modality=visible")).run(ignore)
+    assert "infrared_clusters" not in state.history[-1]
+    stems = [state.weights[f"trunk.stems.{name}.0.weight"] for name in ("visible", "infrared")]
+    assert torch.equal(*stems)
+
+
+def test_fine_tuning_starts_from_the_earlier_model_and_keeps_its_shape(prepare, finished):
+    run = prepare(f"model.weights={finished.path}", "model.stripes=1", "seed=5")
+    assert run.config.model.stripes == 4
+    from safetensors.torch import load_file
+
+    torch.testing.assert_close(
+        run.network.weights(), load_file(finished.model / "weights.safetensors")
+    )
+
+
+@pytest.mark.parametrize("shape", [(16, 80), (80, 16)])
+def test_orthogonalising_evens_out_singular_values(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    result = orthogonalise(left * torch.logspace(0, -1.3, 16) @ right)
+    values = (left.T @ result @ right.T).diagonal()
+    assert 0 < values.max() < 2 * values.min()  # it was 20 times
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", ["qgm_br", "default"])
+def test_the_full_network_takes_steps(prepare, make_loop, recipe):
+    small = ("model.height=64", "model.width=32", "batch.images=2", "epochs=1", "steps=3")
+    run = prepare("size=full", f"recipe={recipe}", "model.weights=imagenet", *small)
+    before, state = run.network.weights(), make_loop(run).run(ignore)
+    gates = [name for name in before if name.endswith("non_local.norm.weight")]
+    assert len(gates) == 5
+    assert all(not before[name].any() and state.weights[name].any() for name in gates)
+    assert run.network.dim == {"qgm_br": 2048, "default": 4 * 2048}[recipe]
+
+
+@pytest.mark.parametrize("backbone", ["test_vit", "test_convnext", "test_resnet"])
+def test_other_timm_backbones_train(prepare, make_loop, backbone):
+    shape = ("model.height=96", "model.width=32", "model.stages=4", "model.stripes=3")
+    run = prepare(f"model.backbone={backbone}", *shape, "epochs=1")
+    assert np.isfinite(make_loop(run).run(ignore).history[-1]["loss"])

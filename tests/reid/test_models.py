@@ -1,0 +1,94 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+import reid
+from cluster import InputError
+from reid.config import ModelConfig
+from reid.models import weights
+from reid.models.weights import pretrained_network
+
+
+def small(source):
+    return ModelConfig("resnet18.a1_in1k", str(source), 64, 32, stripes=1, non_local=False)
+
+
+def test_a_file_fills_both_stems_and_the_last_stride_is_one(tmp_path):
+    state = timm.create_model("resnet18").state_dict()
+    save_file(state, tmp_path / "w.safetensors")
+    trunk = pretrained_network(small(tmp_path / "w.safetensors"), 0).trunk
+    for stem in trunk.stems.values():
+        assert torch.equal(stem[0].weight, state["conv1.weight"])
+    assert torch.equal(trunk.backbone.layer4[1].conv2.weight, state["layer4.1.conv2.weight"])
+    assert trunk.backbone.forward_features(torch.zeros(2, 64, 32, 16)).shape[2:] == (4, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("absent.safetensors", "no weights at"),
+        ("pickle.pth", "pickle can run code"),
+        ("other.safetensors", "do not fit resnet18"),
+        ("torn.safetensors", "do not fit resnet18"),
+    ],
+)
+def test_unusable_weights_stop_the_run(tmp_path, name, message):
+    torch.save({}, tmp_path / "pickle.pth")
+    save_file({"conv1.weight": torch.zeros(64, 3, 7, 7)}, tmp_path / "other.safetensors")
+    (tmp_path / "torn.safetensors").write_bytes(b"\x10" * 40)
+    with pytest.raises(InputError, match=message):
+        pretrained_network(small(tmp_path / name), 0)
+
+
+def test_a_transformers_positions_are_resampled(tmp_path):
+    state = timm.create_model("test_vit").state_dict()
+    save_file(state, tmp_path / "w.safetensors")
+    config = ModelConfig("test_vit", str(tmp_path / "w.safetensors"), 64, 32)
+    backbone = pretrained_network(config, 0).trunk.backbone
+    assert backbone.pos_embed.shape[1] == 1 + 4 * 2
+    assert torch.equal(backbone.blocks[0].attn.qkv.weight, state["blocks.0.attn.qkv.weight"])
+
+
+def test_without_the_hub_it_says_how_to_supply_weights(monkeypatch):
+    monkeypatch.setattr(weights, "try_to_load_from_cache", lambda *name: None)
+    monkeypatch.setattr(weights, "hf_hub_download", lambda *name: open("/absent/hub"))  # noqa: PTH123, SIM115
+    with pytest.raises(InputError, match=r"timm/resnet18.a1_in1k.*model.weights=FILE"):
+        pretrained_network(small("imagenet"), 0)
+
+
+def test_paths_images_and_arrays_embed_alike(finished, walkers):
+    files, embedder = sorted(walkers.glob("cam1/*/*.jpg"))[:3], reid.Embedder.load(finished.model)
+    expected = embedder.embed(files, "visible")
+    np.testing.assert_allclose(np.linalg.norm(expected, axis=1), 1, atol=1e-5)
+    images = [Image.open(file) for file in files]
+    for sources in (map(str, files), images, [np.asarray(image) for image in images]):
+        np.testing.assert_array_equal(embedder.embed(sources, "visible"), expected)
+    assert embedder.embed([], "infrared").shape == (0, expected.shape[1])
+    with pytest.raises(InputError, match="list of images"):
+        embedder.embed(np.asarray(images[0]), "visible")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda model: model.update(format=2), "format 2"),
+        (lambda model: model["architecture"].update(stripes=2), "do not fit"),
+        (lambda model: model["architecture"].update(backbone="hf-hub:a/b"), "no backbone"),
+        (None, "no weights.safetensors"),
+    ],
+)
+def test_a_damaged_model_is_refused(finished, tmp_path, change, message):
+    folder = shutil.copytree(finished.model, tmp_path / "model")
+    if change:
+        change(description := json.loads((folder / "model.json").read_text()))
+        (folder / "model.json").write_text(json.dumps(description))
+    else:
+        (folder / "weights.safetensors").unlink()
+    with pytest.raises(InputError, match=message):
+        reid.Embedder.load(folder)

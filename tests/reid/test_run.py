@@ -1,0 +1,102 @@
+import json
+import os
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+from playwright.sync_api import sync_playwright
+
+from cluster import InputError
+from reid.cli.compose import compose
+from reid.data.readers import read_dataset
+from reid.run.folder import lasting
+from reid.run.prepare import prepared
+from reid.run.results import write_results
+
+
+def test_a_finished_run_has_its_files(finished, walkers):
+    metrics = json.loads(finished.metrics.read_text())
+    assert list(metrics) == ["cosine", "block"]
+    assert list(metrics["cosine"]) == ["all", "indoor", "all-multi", "indoor-multi"]
+    assert list(metrics["block"]["all"]) == ["rank1", "rank5", "rank10", "rank20", "map", "minp"]
+    assert metrics["cosine"]["all"]["rank20"] == 100  # six people
+    assert pq.read_table(finished.history)["epoch"].to_pylist() == [0, 1, 2]
+    labels = pq.read_table(finished.labels).to_pandas()
+    assert set(labels.path) == set(read_dataset(walkers).for_training().column("path"))
+    assert "person" not in labels
+    assert (
+        labels[labels.cluster >= 0].groupby(["modality", "cluster"]).representative.sum() == 1
+    ).all()
+    assert not finished.cache.exists()
+
+
+def test_the_saved_settings_resume_and_others_are_refused(finished, tmp_path, walkers):
+    output = f"output={shutil.copytree(finished.path, tmp_path / 'copy')}"
+    with prepared(compose([output], finished.config)) as run:
+        assert run.folder.finished
+        with pytest.raises(InputError, match="Another process"), prepared(run.config):
+            pass
+    changed = compose([output, "loss.mu=0.3"], finished.config)
+    with pytest.raises(InputError, match=r"loss.mu was 1.0 and is now 0.3"), prepared(changed):
+        pass
+    assert run.folder.config.read_text() == finished.config.read_text()
+
+
+def test_changed_images_never_resume(tiny, walkers, tmp_path):
+    data = shutil.copytree(walkers, tmp_path / "data")
+    config = compose([*tiny, f"data.root={data}", f"output={tmp_path / 'run'}"])
+    with prepared(config) as run:
+        (run.folder.checkpoints / "epoch-0001").mkdir(parents=True)
+    run.training.files()[0].unlink()
+    with pytest.raises(InputError, match="not the ones"), prepared(config):
+        pass
+
+
+def test_a_users_own_files_are_never_overwritten(prepare, tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(InputError, match=r"would overwrite its config.yaml"):
+        prepare(f"output={tmp_path}")
+    assert (tmp_path / "config.yaml").read_text() == "mine"
+
+
+def test_output_does_not_land_in_a_jobs_upload(tmp_path, monkeypatch):
+    upload = tmp_path / "runtime_resources" / "working_dir_files" / "pkg"
+    upload.mkdir(parents=True)
+    monkeypatch.chdir(upload)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert lasting(tmp_path / "x") == tmp_path / "x"
+    assert lasting((upload / "runs").relative_to(upload)) == tmp_path / "reid" / "runs"
+
+
+@pytest.mark.slow
+def test_reports_in_a_browser(prepare, make_loop, finished, walkers, tmp_path):
+    if not (chromium := shutil.which("chromium")):
+        assert not os.environ.get("CI")
+        pytest.skip("needs chromium")
+    hostile = tmp_path / '"><img src=x onerror=alert(1)>'
+    for modality, camera in (("visible", "cam1"), ("infrared", "cam3")):
+        shutil.copytree(walkers / camera, hostile / modality / hostile.name)
+    run = prepare(f"data.root={hostile}")
+    write_results(run, make_loop(run).run(lambda state: None))
+    assert json.loads(run.folder.metrics.read_text()) == {}
+
+    with sync_playwright() as playwright:
+        page, requests = playwright.chromium.launch(executable_path=chromium).new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+        for report, scored in ((finished.report, True), (run.folder.report, False)):
+            page.goto(report.as_uri())
+            assert page.locator("h2").all_inner_texts() == [
+                *(
+                    "Scores",
+                    "Curves",
+                    "Ranked results",
+                    "Matched pairs",
+                    "Sample clusters",
+                    "Settings",
+                )
+            ]
+            assert page.locator("table").count() == scored
+            assert (page.locator("img.right").count() > 0) == scored
+            assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert hostile.name in page.inner_text("body")
+        assert requests == [finished.report.as_uri(), run.folder.report.as_uri()]
