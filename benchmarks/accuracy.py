@@ -25,7 +25,7 @@ from reid.training.loop import Loop
 app = typer.Typer(help=__doc__)
 
 # A third of each recipe's steps on walkers.
-SHORT = ("epochs=6", "steps=52")
+SHORT = ("epochs=6", "steps=49")
 SHORT_PAPER = ("recipe=qgm_br", "epochs=4")
 
 INGREDIENTS = {

@@ -41,6 +41,8 @@ def blocks(rows: slice, size: int) -> list[slice]:
 def in_threads(kernel: Callable[..., T], rows: slice, *shared: Any) -> list[T]:
     """Run a GIL-free `kernel(start, stop, *shared)` on pieces of `rows`, with torch's threads."""
     threads = torch.get_num_threads()
+    if threads == 1 or rows.stop - rows.start < 128:  # too few to pay for starting threads
+        return [kernel(rows.start, rows.stop, *shared)]
     with ThreadPoolExecutor(threads) as pool:
         return list(
             pool.map(lambda part: kernel(part.start, part.stop, *shared), split(rows, 4 * threads))

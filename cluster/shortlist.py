@@ -70,7 +70,10 @@ class Shortlist:
 
     def __init__(self, queries: Floats, gallery: Floats, k: int) -> None:
         count, capacity = len(queries), 4 * k + 32
-        numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+        threads = torch.get_num_threads()
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        if torch.get_num_threads() != threads:  # Numba, on starting, resets the OpenMP they share
+            torch.set_num_threads(threads)
         self._state = _State(
             queries,
             gallery,

@@ -12,7 +12,7 @@ from cluster.vectors import Floats
 from distributed.pool import Pool
 from reid.config import TrainConfig
 from reid.data.cache import CachedImages
-from reid.training.labelling import Hints, Labelling, cluster_side, join_sides
+from reid.training.labelling import Hints, Known, Labelling, cluster_side, join_sides
 from reid.training.team import Team
 
 
@@ -52,7 +52,7 @@ class PoolLabeller:
                 cluster_side,
                 len(images),
                 [share[modality] for share in shares],
-                *(images, self.config, hints[modality]),
+                *(Known.of(images), self.config, hints[modality]),
             )
             for modality, images in self.images.items()
         }

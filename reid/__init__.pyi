@@ -4,3 +4,4 @@ from .evaluation.metrics import score as score
 from .models.embedder import Embedder as Embedder
 from .ranking import distances as distances
 from .ranking import rank as rank
+from .training.anfi import fit_anfi as fit_anfi

@@ -177,6 +177,39 @@ class LossConfig:
 
 
 @dataclass
+class AnfiConfig:
+    """Training ANFI's head, which every model carries.
+
+    Attributes:
+        end_to_end: Train it with the network, adding L_id and L_rr to the loss. Otherwise it takes
+            `steps` on the finished network's embeddings.
+        tau: The temperature of both relations.
+        alpha_max: The strongest simulated noise.
+        k: Neighbours in training. If None, one more than a batch's gallery images per person.
+        lambda_rr: Weight of L_rr.
+        sign: Discrepancy stresses neighbours of high overlap (1) or of low overlap (-1).
+        inputs: The head sees "statistics" of the neighbourhood, or the two "features".
+    """
+
+    end_to_end: bool = False
+    tau: float = 0.4
+    alpha_max: float = 0.4
+    k: int | None = None
+    lambda_rr: float = 1.0
+    sign: int = -1
+    inputs: str = "statistics"
+    steps: int = 200
+
+    def __post_init__(self) -> None:
+        _within(self, "anfi.", "tau", 0.001)
+        _within(self, "anfi.", "alpha_max", 0, 1)
+        _within(self, "anfi.", "k steps", 1)
+        _within(self, "anfi.", "lambda_rr", 0)
+        _one_of(self, "anfi.", "sign", 1, -1)
+        _one_of(self, "anfi.", "inputs", "statistics", "features")
+
+
+@dataclass
 class OptimiserConfig:
     """How weights change.
 
@@ -243,6 +276,7 @@ class TrainConfig:
     clustering: ClusteringConfig = field(default_factory=ClusteringConfig)
     matching: MatchingConfig = field(default_factory=MatchingConfig)
     loss: LossConfig = field(default_factory=LossConfig)
+    anfi: AnfiConfig = field(default_factory=AnfiConfig)
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
     batch: BatchConfig = field(default_factory=BatchConfig)
 

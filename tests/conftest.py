@@ -18,6 +18,7 @@ TINY = (
     "epochs=2",
     "steps=2",
     "batch.clusters=4",
+    "anfi.steps=5",
 )
 
 

@@ -28,6 +28,11 @@ def write_embeddings(file: Path, dataset: Dataset, embeddings: Floats) -> None:
             writer.write_table(dataset.table[rows].add_column(1, "embedding", lists))
 
 
+def read_paths(file: Path) -> pa.ChunkedArray:
+    paths = pq.read_table(file, columns=["path"])["path"]
+    return pc.replace_substring(paths.cast(pa.string()), "\\", "/")
+
+
 def read_embeddings(file: Path, dataset: Dataset) -> Floats:
     """The embeddings of `dataset`'s rows, in its order. The file may hold others too."""
     require(file.is_file(), f"There is no embeddings file at {file}.")
@@ -37,8 +42,7 @@ def read_embeddings(file: Path, dataset: Dataset) -> Floats:
             {"path", "embedding"} <= set(names),
             f"{file} needs the columns path and embedding; it has {', '.join(names)}.",
         )
-        table = pq.read_table(file, columns=["path", "embedding"])
-        paths = pc.replace_substring(table["path"].cast(pa.string()), "\\", "/")
+        paths = read_paths(file)
         places = pc.index_in(dataset.table["path"], paths)
         if places.null_count:
             absent = dataset.table["path"].filter(places.is_null())[0]
@@ -49,7 +53,7 @@ def read_embeddings(file: Path, dataset: Dataset) -> Floats:
         counts = pc.value_counts(paths)
         repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
         require(not len(repeated), f"{file} has several rows for {repeated[:1].to_pylist()}.")
-        lists = table["embedding"].take(places)
+        lists = pq.read_table(file, columns=["embedding"])["embedding"].take(places)
         widths = np.asarray(pc.list_value_length(lists).fill_null(0))
         usual = np.bincount(widths).argmax()
         values = np.asarray(pc.list_flatten(lists).cast(pa.float32(), safe=False))

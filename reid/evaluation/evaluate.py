@@ -8,18 +8,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cluster.errors import InputError, require
 from cluster.vectors import Floats, Ints, unit_rows
-from reid.data.embeddings import read_embeddings
+from reid.data.embeddings import read_embeddings, read_paths
 from reid.data.readers import read_dataset
 from reid.data.table import Dataset
 from reid.evaluation import protocols
 from reid.evaluation.metrics import RANKS, Identities, Scores, score_blocks
 from reid.evaluation.protocols import Setting, Trial
+from reid.models.anfi import Head
 from reid.progress import Progress, silent
-from reid.ranking import distance_blocks, ranker_named
+from reid.ranking import RANKERS, distance_blocks, ranker_named
+from reid.ranking.block import canonical_order
+from reid.training.anfi import fit_anfi
 
 MODES = ("standard", "1shot", "hard")
 DEFAULT_RANKERS = ("cosine", "block")
@@ -136,16 +140,15 @@ def evaluate(
     """Score a model's folder, or a Parquet file of embeddings, on the test split of `data`.
 
     Args:
+        rankers: Their names; or "all", for every one that the data allows.
         modes: Any of "standard", "1shot" and "hard".
         options: Settings by ranker, such as `{"aim": {"k1": 4}}`.
         variant: As `data.variant`; by default, the one that the model was trained on.
         official_draw: SYSU-MM01's `rand_perm_cam.mat`, in place of the community's draw.
     """
     require((model is None) != (embeddings is None), "Give either a model or embeddings.")
-    for name in rankers:
+    for name in set(rankers) - {"all"}:
         ranker_named(name)
-    for name in options or ():
-        require(name in rankers, f"Settings were given for {name}, which is not among the rankers.")
     for mode in modes:
         require(mode in MODES, f"There is no mode {mode!r}; choose from {', '.join(MODES)}.")
     dataset, embedder = read_dataset(data, variant), None
@@ -154,13 +157,33 @@ def evaluate(
 
         embedder = Embedder.load(model)
         dataset = _as_trained(dataset, variant, embedder.trained)
-    test = dataset.for_testing()
+    test, given = dataset.for_testing(), dict(options or {})
     settings = protocols.settings(test, Path(official_draw) if official_draw else None)
-    if embedder is None:
-        rows = read_embeddings(Path(embeddings or "").expanduser(), test)
-    else:
-        rows = embedder.embed_dataset(test, progress)
-    return compare(Bench(test, rows), settings, rankers, modes, options, progress)
+    if "all" in rankers:
+        cameras = test.has("camera") and test.codes("camera").any()
+        rankers = [name for name in RANKERS if cameras or name not in ("ca_jaccard", "gcr")]
+    for name in given:
+        require(name in rankers, f"Settings were given for {name}, which is not among the rankers.")
+    file = Path(embeddings or "").expanduser()
+    rows = embedder.embed_dataset(test, progress) if embedder else read_embeddings(file, test)
+    if "anfi" in rankers and "head" not in given.get("anfi", {}):
+        head = embedder.head if embedder else _head_from_training_rows(file, dataset)
+        given["anfi"] = {"head": head, **given.get("anfi", {})}
+    return compare(Bench(test, rows), settings, rankers, modes, given, progress)
+
+
+def _head_from_training_rows(file: Path, dataset: Dataset) -> Head | None:
+    """Trained without their people. With no such rows, each gallery trains a head of its own."""
+    if not dataset.has("split"):
+        return None
+    training = dataset.for_training()
+    training = training.take(np.asarray(pc.is_in(training.table["path"], read_paths(file))))
+    if not len(training):
+        return None
+    facts = {name: training.codes(name) for name in ("modality", "camera")}
+    rows = read_embeddings(file, training)
+    order = canonical_order(rows)  # the table's own order gives the people away
+    return fit_anfi(rows[order], modality=facts["modality"][order], camera=facts["camera"][order])
 
 
 def _as_trained(dataset: Dataset, asked: str | None, trained: Mapping[str, Any]) -> Dataset:

@@ -8,8 +8,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from reid.config import LossConfig
+from reid.losses.anfi import anfi_terms
 from reid.losses.cross_modal import block_contrast, prototype_distillation
 from reid.losses.qgm import modality_association, noise_suppression, pairwise_margin
+from reid.models.anfi import Head
 
 
 class Targets(NamedTuple):
@@ -23,16 +25,30 @@ class Targets(NamedTuple):
 class Objective:
     """Embeddings and labels are keyed by modality, and hold the batch of all workers together."""
 
-    def __init__(self, config: LossConfig, targets: Mapping[str, Targets]) -> None:
-        self.config, self.targets = config, targets
+    def __init__(
+        self, config: LossConfig, targets: Mapping[str, Targets], head: Head | None = None
+    ) -> None:
+        self.config, self.targets, self.head = config, targets, head
+        self._weights = {
+            name: weight
+            for key, weight in (vars(config) | (vars(head.config) if head else {})).items()
+            if (name := key.removeprefix("lambda_")) != key
+        }
         self._nodes = torch.cat([side.nodes for side in targets.values()])
         self._node_block = torch.cat([side.block for side in targets.values()])
         self._node_side = self._sides([side.block for side in targets.values()])
 
     def __call__(
-        self, embeddings: Mapping[str, Tensor], labels: Mapping[str, Tensor]
+        self,
+        embeddings: Mapping[str, Tensor],
+        labels: Mapping[str, Tensor],
+        generator: torch.Generator | None = None,
     ) -> dict[str, Tensor]:
-        """The terms that are on, by name, and their weighted sum as "loss"."""
+        """The terms that are on, by name, and their weighted sum as "loss".
+
+        Args:
+            generator: For ANFI's noise. Every worker must seed it alike.
+        """
         config, targets = self.config, self.targets
         batch = torch.cat([embeddings[modality] for modality in targets])
         blocks = [side.block[labels[modality]] for modality, side in targets.items()]
@@ -52,7 +68,9 @@ class Objective:
             terms["distil"] = prototype_distillation(batch, own, memories, config.temperature)
         if config.lambda_block:
             terms["block"] = block_contrast(batch, block)
-        weighted = [term * getattr(config, f"lambda_{name}", 1) for name, term in terms.items()]
+        if self.head:
+            terms |= self._anfi(self.head, batch, blocks, generator)
+        weighted = [term * self._weights.get(name, 1) for name, term in terms.items()]
         return {"loss": torch.stack(weighted).sum(), **terms}
 
     @torch.no_grad()
@@ -69,6 +87,16 @@ class Objective:
         if config.mu < 1:
             loss = loss + (1 - config.mu) * pairwise_margin(embeddings, labels, config.margin)
         return loss
+
+    def _anfi(
+        self, head: Head, batch: Tensor, blocks: list[Tensor], generator: torch.Generator | None
+    ) -> dict[str, Tensor]:
+        """The first modality's images are the gallery, and blocks are the people."""
+        memories = torch.cat([side.memory for side in self.targets.values()])
+        sums = memories.new_zeros((len(memories), memories.shape[1]))
+        prototypes = F.normalize(sums.index_add_(0, self._node_block, memories))
+        k = head.config.k or len(blocks[0]) // len(blocks[0].unique()) + 1
+        return anfi_terms(head, batch, torch.cat(blocks), prototypes, len(blocks[0]), k, generator)
 
     @staticmethod
     def _sides(parts: list[Tensor]) -> Tensor:

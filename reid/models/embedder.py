@@ -40,10 +40,11 @@ def embed_batch(
 
 
 class Embedder:
-    """A trained model, ready to use. `trained` says what it was trained on."""
+    """A trained model, ready to use. `trained` says on what, and `head` is for the anfi ranker."""
 
     def __init__(self, network: Network, trained: dict[str, Any] | None = None) -> None:
         self.network, self.trained = network.to(default_device()).eval(), trained or {}
+        self.head = network.head and network.head.cpu()  # rankers work on the host
 
     @classmethod
     def load(cls, directory: str | Path) -> "Embedder":

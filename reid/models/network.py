@@ -13,6 +13,7 @@ from cluster.codes import has_bfloat16
 from cluster.errors import require
 from reid.config import ModelConfig
 from reid.data.table import MODALITIES, VISIBLE
+from reid.models.anfi import Head
 from reid.models.layers import NonLocal, stripe_pool
 
 Batch = Mapping[str, Tensor]
@@ -102,6 +103,7 @@ class Network(nn.Module):
             self.dim: int = self.trunk.eval()({VISIBLE: blank}).shape[1]
         self.neck = nn.BatchNorm1d(self.dim)
         self.neck.bias.requires_grad_(False)
+        self.head: Head | None = None  # ANFI's, which ranks with these embeddings
         self.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
 
     @property

@@ -10,8 +10,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from cluster.errors import InputError, require
-from reid.config import ModelConfig
+from reid.config import AnfiConfig, ModelConfig
 from reid.files import replacing, write_text
+from reid.models.anfi import Head
 from reid.models.network import Network
 from reid.models.weights import RANDOM, blank_network
 
@@ -25,7 +26,12 @@ def save_model(folder: Path, network: Network, trained: Mapping[str, Any]) -> No
     del architecture["weights"]  # where training started from, which may be a private path
     with replacing(folder / _WEIGHTS) as draft:
         save_file(network.weights(), draft)
-    description = {"format": FORMAT, "architecture": architecture, "trained": dict(trained)}
+    description = {
+        "format": FORMAT,
+        "architecture": architecture,
+        "anfi": network.head and asdict(network.head.config),
+        "trained": dict(trained),
+    }
     write_text(folder / _DESCRIPTION, json.dumps(description, indent=2) + "\n")
 
 
@@ -48,6 +54,8 @@ def load_model(folder: str | Path) -> tuple[Network, dict[str, Any]]:
         )
         config = replace(ModelConfig(**description["architecture"]), weights=RANDOM)
         network = blank_network(config)
+        if settings := description.get("anfi"):
+            network.head = Head(AnfiConfig(**settings), network.dim)
         weights = load_file(folder / _WEIGHTS)
         network.load_state_dict(weights)
         require(all(value.isfinite().all() for value in weights.values()), "a weight is not finite")

@@ -12,6 +12,7 @@ from cluster.neighbours import nearest
 from cluster.shards import blocks
 from cluster.vectors import Floats, per_row, unit_pair
 from reid.ranking.aim import aim
+from reid.ranking.anfi import anfi
 from reid.ranking.block import block
 from reid.ranking.common import Distances, Images, cosine_distances, require_counts
 from reid.ranking.propagation import cheb_gr, gcr
@@ -21,10 +22,17 @@ _BLOCK_PAIRS = 1 << 25
 
 
 class Ranker(NamedTuple):
-    """`prepare(images, **settings)`; and whether a query's answer depends on the other queries."""
+    """How to run a ranker, and what to know about it.
+
+    Attributes:
+        prepare: Called with the images and the settings.
+        sees_other_queries: Whether a query's answer depends on the other queries.
+        k: The name of the setting that sizes its neighbourhoods.
+    """
 
     prepare: Callable[..., Distances]
     sees_other_queries: bool
+    k: str | None = None
 
     @property
     def settings(self) -> list[str]:
@@ -38,10 +46,11 @@ def _cosine(images: Images) -> Distances:
 RANKERS = {
     "cosine": Ranker(_cosine, False),
     "block": Ranker(block, False),
-    "aim": Ranker(aim, False),
-    "k_reciprocal": Ranker(k_reciprocal, True),
-    "ca_jaccard": Ranker(ca_jaccard, True),
-    "gcr": Ranker(gcr, True),
+    "anfi": Ranker(anfi, False, "k"),
+    "aim": Ranker(aim, False, "k1"),
+    "k_reciprocal": Ranker(k_reciprocal, True, "k1"),
+    "ca_jaccard": Ranker(ca_jaccard, True, "k1_inter"),
+    "gcr": Ranker(gcr, True, "k1"),
     "cheb_gr": Ranker(cheb_gr, True),
 }
 
@@ -101,19 +110,39 @@ def rank(
     return indices, values
 
 
+def checked_images(
+    query: ArrayLike,
+    gallery: ArrayLike,
+    query_camera: ArrayLike | None = None,
+    gallery_camera: ArrayLike | None = None,
+    gallery_modality: ArrayLike | None = None,
+) -> Images:
+    rows = unit_pair(query, gallery, ("query", "gallery"))
+
+    def numbered(*parts: tuple[ArrayLike | None, int, str]) -> NDArray[np.int64] | None:
+        given = [
+            per_row(values, count, name) for values, count, name in parts if values is not None
+        ]
+        return (
+            np.unique(np.concatenate(given), return_inverse=True)[1]
+            if len(given) == len(parts)
+            else None
+        )
+
+    queries, size = map(len, rows)
+    camera = numbered(
+        (query_camera, queries, "query_camera"), (gallery_camera, size, "gallery_camera")
+    )
+    return Images(*rows, camera, numbered((gallery_modality, size, "gallery_modality")))
+
+
 def _checked(query: ArrayLike, gallery: ArrayLike, ranker: str, settings: dict[str, Any]) -> Images:
     """Check the input, and move what describes the images out of `settings`."""
-    known, rows = ranker_named(ranker).settings, unit_pair(query, gallery, ("query", "gallery"))
-
-    def numbered(**lengths: int) -> NDArray[np.int64] | None:
-        given = {name: settings.pop(name, None) for name in lengths}
-        if any(values is None for values in given.values()):
-            return None
-        joined = np.concatenate([per_row(given[name], n, name) for name, n in lengths.items()])
-        return np.unique(joined, return_inverse=True)[1]
-
-    camera = numbered(query_camera=len(rows[0]), gallery_camera=len(rows[1]))
-    images = Images(*rows, camera, numbered(gallery_modality=len(rows[1])))
+    known = ranker_named(ranker).settings
+    facts = [
+        settings.pop(name, None) for name in ("query_camera", "gallery_camera", "gallery_modality")
+    ]
+    images = checked_images(query, gallery, *facts)
     for name, value in settings.items():
         require(
             name in known, f"{ranker} has no setting {name}; it has {', '.join(known) or 'none'}."

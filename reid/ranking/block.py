@@ -70,9 +70,7 @@ class Blocks(NamedTuple):
 def gallery_blocks(images: Images, clustering: bool = True) -> Blocks:
     """Cluster the gallery at the scale that suits it, or not at all if none does."""
     gallery, group = images.gallery, images.gallery_groups()
-    # The scale is chosen on a sample, so the rows go in an order that they alone decide.
-    axis = np.random.default_rng(0).standard_normal(gallery.shape[1])
-    order = np.argsort(np.einsum("ij,j->i", gallery, axis), kind="stable")
+    order = canonical_order(gallery)
     rows, labels = centre(gallery[order], group[order]), np.full(len(gallery), -1)
     if clustering:
         found = cluster.best_clustering(
@@ -81,6 +79,12 @@ def gallery_blocks(images: Images, clustering: bool = True) -> Blocks:
         labels = found.labels if found.silhouette >= _LEAST_SILHOUETTE else labels
     labels = alone_as_clusters(labels)
     return Blocks(labels[np.argsort(order)], cluster.centroids(rows, labels))
+
+
+def canonical_order(rows: Floats) -> Ints:
+    """An order that the rows alone decide, so that sampling them ignores how they were listed."""
+    axis = np.random.default_rng(0).standard_normal(rows.shape[1])
+    return np.argsort(np.einsum("ij,j->i", rows, axis), kind="stable")
 
 
 def _links(nodes: Floats, theta: float | None, m: int) -> tuple[Ints, Floats]:

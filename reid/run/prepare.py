@@ -13,6 +13,7 @@ from reid.data import sample
 from reid.data.cache import CachedImages, cache_images
 from reid.data.readers import SINGLE_MODALITY_LAYOUTS, read_dataset
 from reid.data.table import MODALITIES, VISIBLE, Dataset
+from reid.models.anfi import Head
 from reid.models.network import Network
 from reid.models.store import load_model
 from reid.models.weights import IMAGENET, RANDOM, pretrained_network
@@ -52,6 +53,7 @@ def prepared(config: TrainConfig, progress: Progress = silent) -> Iterator[Prepa
         config = replace(config, model=replace(network.config, weights=config.model.weights))
     else:
         network = pretrained_network(config.model, config.seed)
+    network.head = Head(config.anfi, network.dim, config.seed) if config.anfi.end_to_end else None
     folder = RunFolder.of(config)
     config = replace(config, output=str(folder.path))
     with folder.claimed(config):

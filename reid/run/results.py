@@ -9,17 +9,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cluster.errors import InputError
+from cluster.shards import blocks
 from reid.evaluation.evaluate import Bench, Evaluation, compare
 from reid.evaluation.protocols import settings
 from reid.files import replacing, write_text
-from reid.models.embedder import Embedder
+from reid.models.anfi import Head
+from reid.models.embedder import Embedder, batch_size, embed_batch
+from reid.models.network import default_device
 from reid.models.store import save_model
 from reid.progress import Progress, silent
+from reid.ranking.anfi_fit import fit_head
 from reid.report.training import write_training_report
 from reid.run.prepare import Prepared
 from reid.training.checkpoint import Checkpoint
 
 logger = logging.getLogger(__name__)
+
+_HEAD_IMAGES = 8192
 
 
 def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent) -> None:
@@ -33,6 +39,7 @@ def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent)
         "variant": run.dataset.variant,
         "images": {modality: len(images) for modality, images in run.images.items()},
     }
+    run.network.head = run.network.head or _fit_head(run, state)
     save_model(folder.model, run.network, trained)
     names = list(state.history[-1])
     history = pa.table({name: [row.get(name) for row in state.history] for name in names})
@@ -49,19 +56,34 @@ def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent)
     write_training_report(folder.report, config, history, labelled, embedder, evaluation)
 
 
+def _fit_head(run: Prepared, state: Checkpoint) -> Head:
+    """ANFI's head, from the images of some blocks as the chosen network sees them."""
+    network, parts = run.network.to(default_device()).eval(), []
+    for side, (modality, images) in enumerate(run.images.items()):
+        block = state.chosen_labels[f"{modality}.block"].numpy()
+        stride = -(-sum(map(len, run.images.values())) // _HEAD_IMAGES)
+        rows = np.flatnonzero((block >= 0) & (block % stride == 0))
+        for batch in blocks(slice(0, len(rows)), batch_size(network)):
+            pixels = images.read(rows[batch], network.device)
+            embeddings = embed_batch(network, pixels, modality, mirror=False)
+            parts.append((embeddings, block[rows[batch]], np.full(len(pixels), side)))
+    embeddings, labels, sides = map(np.concatenate, zip(*parts, strict=True))
+    return fit_head(embeddings, labels, sides, run.config.anfi, run.config.seed)
+
+
 def _labels(run: Prepared, state: Checkpoint) -> pa.Table:
     """A row for each image trained on: its cluster and block (-1 for outliers), and whether centre
     search chose it."""
     tables = []
     for modality, images in run.images.items():
-        cluster, block, chosen = (
+        cluster, chosen = (
             state.chosen_labels[f"{modality}.{name}"].numpy()
-            for name in ("cluster", "block", "representative")
+            for name in ("cluster", "representative")
         )
         table = run.training.where("modality", modality).take(images.rows).table
         columns = {
             "cluster": cluster,
-            "block": np.where(cluster < 0, -1, block[cluster]),
+            "block": state.chosen_labels[f"{modality}.block"].numpy(),
             "representative": np.isin(np.arange(len(images)), chosen),
         }
         for name, values in columns.items():

@@ -25,8 +25,8 @@ class Checkpoint:
     Attributes:
         history: A record for every epoch so far, from 0.
         chosen_epoch: The epoch that would become the model now.
-        chosen_labels: That epoch's `<modality>.cluster` for each image, and its
-            `<modality>.block` and `<modality>.representative` for each cluster.
+        chosen_labels: That epoch's `<modality>.cluster` and `<modality>.block` for each image,
+            and its `<modality>.representative` for each cluster.
     """
 
     history: list[Record]

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +18,18 @@ from cluster.shards import Shards, one_shard
 from cluster.vectors import Floats, Ints, unit_rows
 from reid.config import TrainConfig
 from reid.data.cache import CachedImages
+
+
+class Known(NamedTuple):
+    """All that labelling is told of one modality's images."""
+
+    modality: str
+    camera: Ints
+    person: Ints | None
+
+    @classmethod
+    def of(cls, images: CachedImages) -> "Known":
+        return cls(images.modality, images.camera, images.person)
 
 
 @dataclass(frozen=True)
@@ -41,6 +54,11 @@ class Clusters:
     block: Ints
     sparse: bool
 
+    @property
+    def image_blocks(self) -> Ints:
+        """Each image's block; -1 for outliers."""
+        return np.where(self.found.labels < 0, -1, self.block[self.found.labels])
+
 
 @dataclass(frozen=True)
 class Labelling:
@@ -62,7 +80,7 @@ def local_labeller(config: TrainConfig, images: Mapping[str, CachedImages]) -> L
 
     def label(embeddings: Mapping[str, Floats], hints: Hints) -> Labelling:
         sides = {
-            modality: cluster_side(embeddings[modality], side, config, hints[modality])
+            modality: cluster_side(embeddings[modality], Known.of(side), config, hints[modality])
             for modality, side in images.items()
         }
         return join_sides(sides, config)
@@ -72,7 +90,7 @@ def local_labeller(config: TrainConfig, images: Mapping[str, CachedImages]) -> L
 
 def cluster_side(
     embeddings: Floats,
-    images: CachedImages,
+    images: Known,
     config: TrainConfig,
     hint: int | None,
     shards: Shards = one_shard,

@@ -90,7 +90,7 @@ class Loop:
             m: Targets(*(torch.tensor(a, device=device) for a in (s.centroids, s.nodes, s.block)))
             for m, s in labelling.sides.items()
         }
-        objective = Objective(config.loss, targets)
+        objective = Objective(config.loss, targets, self.network.head)
         generator, totals = torch.Generator(device), torch.zeros((), device=device)
         self.network.train()
         for step in range(self.steps):
@@ -102,7 +102,7 @@ class Loop:
                 for m, rows in chosen.items()
             }
             embeddings = self._forward(chosen, generator)
-            terms = objective(embeddings, labels)
+            terms = objective(embeddings, labels, generator.manual_seed(int(rng.integers(2**62))))
             terms["loss"].backward()
             self.optimiser.step(epoch - 1 + step / self.steps)
             objective.remember(embeddings, labels)
@@ -193,7 +193,7 @@ class Loop:
             for modality, side in labelling.sides.items()
             for name, values in (
                 ("cluster", side.found.labels),
-                ("block", side.block),
+                ("block", side.image_blocks),
                 ("representative", side.representatives),
             )
         }

@@ -18,7 +18,7 @@ class BatchSampler:
         self._members = {}
         for modality, side in sides.items():
             images = np.flatnonzero(side.found.labels >= 0)
-            block = side.block[side.found.labels[images]]
+            block = side.image_blocks[images]
             sizes = np.bincount(block, minlength=self._blocks)
             self._members[modality] = (
                 images[np.argsort(block, kind="stable")],

@@ -116,7 +116,9 @@ def test_bad_input_names_its_cause(rows, settings, message):
 
 @pytest.mark.parametrize("per_person", [10, 25, 70])
 def test_the_scale_sets_itself(per_person):
-    rows, person, _ = synthetic_features(40 * per_person, 64, per_person=per_person, cameras=(1,))
+    rows, person, _ = synthetic_features(
+        40 * per_person, 64, per_person=per_person, cameras=(1,), noise=0.7
+    )
     found = cluster.best_clustering(rows)
     assert adjusted_rand_score(person, found.labels) > 0.9
     assert per_person / 2.5 < found.k1 < per_person * 2.5
@@ -141,11 +143,13 @@ def test_a_new_process_compiles_nothing_and_needs_no_ray_hydra_or_faiss():
 import sys
 sys.modules.update(ray=None, hydra=None, faiss=None)
 import numpy, cluster, reid, reid.training.loop, reid.evaluation.evaluate
+import torch
 from numba.core import event
+torch.set_num_threads(1)
 rows = numpy.random.default_rng(0).standard_normal((1100, 8))
 with event.install_recorder("numba:compile") as compiled:
     cluster.representatives(rows, cluster.pseudo_labels(rows))
-print(len(compiled.buffer))
+print(len(compiled.buffer), torch.get_num_threads())
 """
     runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
-    assert runs[1].strip() == "0"
+    assert runs[1].split() == ["0", "1"]  # and Numba has left the thread count alone

@@ -117,3 +117,24 @@ def test_evaluate_refuses_bad_flags(walkers, embedded, arguments, message):
     assert_refused(
         call("evaluate", "--data", walkers, "--embeddings", embedded, *arguments), message
     )
+
+
+@pytest.mark.slow
+def test_every_ranker_and_the_evaluation_report(walkers, embedded, tmp_path):
+    flags = ("--ranker", "all", "--set", "aim.k1=3", "--report", tmp_path / "r.html")
+    result = call("evaluate", "--data", walkers, "--embeddings", embedded, *flags)
+    names = [line.split()[1] for line in result.stdout.splitlines() if line.startswith("indoor ")]
+    assert names == [
+        "cosine",
+        "block",
+        "anfi",
+        "aim",
+        "k_reciprocal*",
+        "ca_jaccard*",
+        "gcr*",
+        "cheb_gr*",
+    ]
+    assert "* looks at the other queries" in result.stdout
+    page = (tmp_path / "r.html").read_text()
+    for chart in ("all-multi", "mAP against k", "Learned w against true noise", "t-SNE after ANFI"):
+        assert f'alt="{chart}"' in page

@@ -7,7 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 Material = NDArray[np.float64]  # reflectance in red, green, blue and near infrared
-_PATTERNS = "plain bands stripes check yoke disc block sash zip vee dots".split()
+_PATTERNS = [
+    "plain",
+    "bands",
+    "stripes",
+    "check",
+    "yoke",
+    "disc",
+    "block",
+    "sash",
+    "zip",
+    "vee",
+    "dots",
+]
 
 
 def material(rng: np.random.Generator, dark: float = 0.3) -> Material:

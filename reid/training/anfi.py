@@ -1,0 +1,50 @@
+"""ANFI's head for embeddings from any backbone, with or without labels."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cluster.errors import require
+from cluster.vectors import per_row, unit_rows
+from reid.config import AnfiConfig, TrainConfig
+from reid.models.anfi import Head
+from reid.ranking.anfi_fit import fit_head
+from reid.training.labelling import Known, cluster_side, join_sides
+
+
+def fit_anfi(
+    embeddings: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    modality: ArrayLike | None = None,
+    camera: ArrayLike | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> Head:
+    """Train a head on frozen training embeddings, for `reid.rank(..., "anfi", head=head)`.
+
+    Args:
+        embeddings: (n, dim).
+        labels: Each row's person. If None, the rows are clustered and matched as in training.
+        settings: Those of `reid.config.AnfiConfig`, such as `tau` and `alpha_max`.
+    """
+    rows, config = unit_rows(embeddings), AnfiConfig(**settings)
+    require(len(rows), "ANFI's head cannot be trained on no embeddings.")
+
+    def numbered(values: ArrayLike | None, name: str) -> np.ndarray:
+        given = np.zeros(len(rows)) if values is None else per_row(values, len(rows), name)
+        return np.unique(given, return_inverse=True)[1]
+
+    side, people = numbered(modality, "modality"), numbered(labels, "labels")
+    require(side.max() < 2, "modality must have at most two values.")
+    if labels is None:
+        recipe, cameras = TrainConfig(), numbered(camera, "camera")
+        masks = {str(name): side == name for name in np.unique(side)}
+        sides = {
+            name: cluster_side(rows[mask], Known("given", cameras[mask], None), recipe, None)
+            for name, mask in masks.items()
+        }
+        for name, found in join_sides(sides, recipe).sides.items():
+            people[masks[name]] = found.image_blocks
+    return fit_head(rows, people, side, config, seed)

@@ -1,0 +1,146 @@
+import json
+import os
+import re
+import signal
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+
+from reid.cli.compose import compose
+from reid.run.prepare import prepared
+from reid.training.labelling import local_labeller
+from reid.training.loop import Loop
+
+LOOPBACK = re.compile(r"127\.0\.0\.1|\"::1\"|\[::1\]")
+
+
+def read_until(process, text):
+    seen = ""
+    while text not in seen:
+        line = process.stdout.readline()
+        assert line, f"ended before {text!r}:\n{seen}"
+        seen += line
+    return seen
+
+
+@pytest.mark.ray
+def test_embedded_ray_is_silent_listens_on_loopback_and_leaves_nothing(
+    host, tiny, walkers, tmp_path
+):
+    trace = tmp_path / "trace"
+    watch = (
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-o",
+        trace,
+        "-e",
+        "trace=connect,sendto,sendmsg,sendmmsg",
+    )
+    settings = (*tiny, f"data.root={walkers}", f"output={tmp_path / 'run'}", "workers=2")
+    with (tmp_path / "log").open("w") as log:
+        process, listening = host.start(*watch, "reid", "train", *settings, stdout=log), set()
+        while process.poll() is None:
+            listening |= {line.split()[4] for line in host.run("ss", "-Hlntu").splitlines()}
+            time.sleep(0.2)
+    output = (tmp_path / "log").read_text()
+    assert process.returncode == 0, output
+    assert "epoch 2/2" in output
+    assert f"Report: {tmp_path}/run/report.html" in output
+
+    calls = [line for line in trace.read_text().splitlines() if "sa_family=AF_INET" in line]
+    assert len(calls) > 10
+    assert [line for line in calls if not LOOPBACK.search(line) or "htons(53)" in line] == []
+    assert len(listening) > 5
+    assert [address for address in listening if not LOOPBACK.search(address)] == []
+    assert host.processes() == []
+    assert not {".ray", "ray_bootstrap_config.yaml"} & {path.name for path in host.home.iterdir()}
+
+
+@pytest.mark.ray
+def test_ctrl_c_and_a_killed_worker_change_nothing(host, tiny, walkers, tmp_path):
+    settings = (*tiny, f"data.root={walkers}", "epochs=8", "steps=25")
+    command = ("reid", "train", *settings, f"output={tmp_path / 'run'}")
+    process = host.start(*command)
+    read_until(process, "epoch 2/8")
+    os.killpg(process.pid, signal.SIGINT)
+    rest, _ = process.communicate(timeout=60)
+    assert (process.returncode, "Traceback" in rest) == (130, False), rest
+    assert host.processes() == []
+    assert not (tmp_path / "run" / ".pixels").exists()
+
+    assert "seed was 0 and is now 1" in host.run(*command, "seed=1", status=2)
+
+    process = host.start(*command)
+    assert "epoch 1/8" not in read_until(process, "epoch 5/8")
+    (worker,) = (p for p in host.processes() if "RayTrainWorker" in " ".join(p.cmdline()))
+    worker.kill()
+    rest, _ = process.communicate(timeout=200)
+    assert process.returncode == 0, rest
+
+    with prepared(compose([*settings, f"output={tmp_path / 'plain'}"])) as run:
+        labeller = local_labeller(run.config, run.images)
+        unbroken = Loop(run.config, run.network, run.images, labeller).run(lambda state: None)
+    weights = load_file(tmp_path / "run" / "model" / "weights.safetensors")
+    torch.testing.assert_close(weights, unbroken.chosen_weights, rtol=0, atol=0)
+
+
+@pytest.mark.ray
+def test_a_nan_loss_ends_the_job_and_keeps_the_last_good_checkpoint(host, tiny, walkers, tmp_path):
+    # The first step's rate is a fiftieth of the peak, which float32 survives; later ones it does not.
+    rates = (
+        "optimiser.name=sgd",
+        "optimiser.lr=1e6",
+        "optimiser.muon_lr=0",
+        "epochs=30",
+        "steps=1",
+    )
+    command = ("reid", "train", *tiny, f"data.root={walkers}", f"output={tmp_path}", *rates)
+    output = host.run(*command, status=2)
+    kept = int(re.search(r"NaN in epoch \d+.*checkpoint of epoch (\d+) is kept", output)[1])
+    weights = load_file(tmp_path / "checkpoints" / f"epoch-{kept:04d}" / "weights.safetensors")
+    assert all(value.isfinite().all() for value in weights.values())
+    assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.ray
+def test_submitted_jobs_join_the_cluster_and_outlive_it(host, tiny, walkers, tmp_path):
+    (host.home / "ray_bootstrap_config.yaml").write_text("{}")
+    host.environment |= {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    }
+    host.run("ray", "get-auth-token", "--generate")
+    head = host.start("ray", "start", "--head", "--block", "--disable-usage-stats")
+    read_until(head, "Ray runtime started")
+
+    script = ("python", "reid/train.py", *tiny, f"data.root={walkers}")
+    host.run("ray", "job", "submit", "--", *script, f"output={tmp_path}")
+    assert json.loads((tmp_path / "metrics.json").read_text())["cosine"]["all"]["rank20"] == 100
+
+    output = host.run("ray", "job", "submit", "--working-dir", ".", "--", *script)
+    labels = Path(re.search(r"Labels: (\S+)", output)[1])
+    assert labels.is_relative_to(host.home / "reid" / "runs")
+    assert sum("gcs_server" in process.name() for process in host.processes()) == 1
+    assert pq.read_table(labels) == pq.read_table(tmp_path / "labels.parquet")
+
+
+@pytest.mark.ray
+def test_the_demo_learns(host, imagenet, tmp_path):
+    output = host.run("reid", "demo", "--output", tmp_path)
+    assert re.search(r"cam[36]/\d+/\d+.jpg -> cam[1245]/\d+/\d+.jpg ok", output)
+    assert output.strip().endswith(f"Report: {tmp_path}/report.html")
+    assert json.loads((tmp_path / "metrics.json").read_text())["cosine"]["all"]["map"] > 70
+
+
+def test_the_cluster_file_passes_rays_schema():
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    config = yaml.safe_load((Path(__file__).parents[2] / "ray-cluster.yaml").read_text())
+    validate_config(prepare_config(config))
+    assert config["available_node_types"]["gpu"]["resources"]["GPU"] == 1
