@@ -1,1 +1,1 @@
-"""Measurements behind docs/figures.md. Run each from the repository: `python -m benchmarks.NAME`."""
+"""Measurements behind docs/figures.md. Run each as `python -m benchmarks.NAME`."""

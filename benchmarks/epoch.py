@@ -81,7 +81,7 @@ def network_alone(run: Prepared) -> None:
 
 
 def main(checkout: Path) -> None:
-    """CHECKOUT is alibaba/cluster-contrast-reid, whose dense Jaccard distance the plain loop uses."""
+    """CHECKOUT is alibaba/cluster-contrast-reid, for its dense Jaccard distance."""
     theirs = peer_module(checkout / "clustercontrast/utils/faiss_rerank.py")
     jaccard = partial(theirs.compute_jaccard_distance, k1=30, print_flag=False, search_option=3)
     header("Size", "Images", "Steps", "reid, s", "Plain, s", "Ratio", "Network's share of a step")

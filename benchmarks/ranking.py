@@ -23,7 +23,7 @@ _ANFI_FORMS = {
     "anfi": {},
     "anfi without L_rr": {"lambda_rr": 0},
     "anfi without L_rr or noise": {"lambda_rr": 0, "alpha_max": 0},
-    "anfi, sign=1": {"sign": 1},
+    "anfi, sign=-1": {"sign": -1},
     "anfi, inputs=features": {"inputs": "features"},
 }
 
@@ -91,7 +91,7 @@ class _Trials:
 
 @app.command()
 def accuracy(model: Path, data: Path, tuning: Path) -> None:
-    """Each ranker's gain over cosine on DATA; "best k" is chosen on TUNING, another rendered seed."""
+    """Each ranker's gain over cosine on DATA; "best k" is chosen on TUNING, another seed."""
     embedder = reid.Embedder.load(model)
     test, tune = _Trials(embedder, data, 10), _Trials(embedder, tuning, 2)
     training = test.data.for_training()

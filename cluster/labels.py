@@ -88,7 +88,7 @@ def nearest_rows(
         camera[found.indices] == camera[:, None]
     )
     order = np.argsort(handicapped, axis=1, kind="stable")[:, :k]
-    return Neighbours(*(np.take_along_axis(part, order, 1) for part in found))
+    return found.reordered(order)
 
 
 def find(
@@ -103,11 +103,10 @@ def find(
 
 def first(found: Neighbours, k: int) -> Neighbours:
     """The nearest `k` of longer lists."""
-    return Neighbours(*(np.ascontiguousarray(part[:, :k]) for part in found))
+    return Neighbours(found.indices[:, :k].copy(), found.distances[:, :k].copy())
 
 
 def _merge(sides: list[Neighbours], each: int) -> Neighbours:
     """The first `each` entries of every list, as one list in order of distance."""
     indices, distances = map(np.hstack, zip(*(first(side, each) for side in sides), strict=True))
-    order = np.lexsort((indices, distances))
-    return Neighbours(*(np.take_along_axis(part, order, 1) for part in (indices, distances)))
+    return Neighbours(indices, distances).reordered(np.lexsort((indices, distances)))

@@ -80,7 +80,7 @@ def match_graphs(
     forward, backward = find(few, many, 1, True, shards), find(many, few, 1, True, shards)
     best = forward.indices[:, 0]
     mutual = backward.indices[best, 0] == np.arange(len(few))
-    anchors = np.flatnonzero(mutual & (1 - forward.distances[:, 0] / 2 > threshold))
+    anchors = np.flatnonzero(mutual & (forward.cosines[:, 0] > threshold))
     block = np.full(len(many), -1)
     block[best[anchors]] = anchors
 
@@ -93,7 +93,7 @@ def match_graphs(
     if len(free := np.flatnonzero(block < 0)):
         block[free] = _best_partners(large.take(free), small, weights, shards)
     own = np.arange(len(few))
-    return Matching(*((block, own) if swap else (own, block)), anchors=len(anchors))
+    return Matching(block, own, len(anchors)) if swap else Matching(own, block, len(anchors))
 
 
 def _profile(few: Floats, many: Floats, few_anchors: Ints, many_anchors: Ints) -> list[_Side]:

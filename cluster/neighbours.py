@@ -84,11 +84,11 @@ def search_by_group(rows: Floats, group: Ints, k: int, *, within: bool) -> Neigh
             (name, members[t], codes[members[t]]) for t in blocks(slice(0, len(members)), TILE)
         ]
     shortlist = Shortlist(rows, rows, k)
-    for _, *tile in tiles if within else ():
-        shortlist.compare(*tile, *tile)
-    for (name, *tile), (other_name, *other) in combinations(tiles, 2):
+    for _, ids, own in tiles if within else ():
+        shortlist.compare(ids, own, ids, own)
+    for (name, ids, own), (other_name, other_ids, other) in combinations(tiles, 2):
         if (name == other_name) == within:
-            shortlist.compare(*tile, *other, offset=0)
+            shortlist.compare(ids, own, other_ids, other, offset=0)
     return shortlist.decide()
 
 

@@ -88,7 +88,7 @@ def best_clustering(
 def _rungs(count: int, near: int | None) -> Sequence[int]:
     most = min(count // 2, _MOST_NEIGHBOURS // max(1, count))
     rungs = [rung for rung in K1_LADDER if rung <= most] or K1_LADDER[:1]
-    if near not in rungs:
+    if near is None or near not in rungs:
         return rungs
     place = rungs.index(near)
     return rungs[max(0, place - 1) : place + 2]

@@ -39,6 +39,15 @@ class Neighbours(NamedTuple):
     def empty(cls, queries: int, k: int) -> "Neighbours":
         return cls(np.empty((queries, k), np.int32), np.empty((queries, k), np.float32))
 
+    @property
+    def cosines(self) -> Floats:
+        return np.subtract(1, self.distances / 2)
+
+    def reordered(self, order: Ints) -> "Neighbours":
+        """Each list's entries at these places."""
+        indices = np.take_along_axis(self.indices, order, 1)
+        return Neighbours(indices, np.take_along_axis(self.distances, order, 1))
+
     @classmethod
     def stack(cls, parts: "list[Neighbours]") -> "Neighbours":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
@@ -51,7 +60,7 @@ class _State(NamedTuple):
     limit: Floats  # (queries,): the last of them, stored apart to be read as a vector
     ids: NDArray[np.int32]  # (queries, capacity): the shortlist
     lowers: Floats  # (queries, capacity): its lower bounds
-    count: NDArray[np.int32]  # (queries,): its length
+    length: NDArray[np.int32]  # (queries,): how much of it is filled
     last_copy: NDArray[np.int32]  # (queries,): with k exact copies found, no later row can enter
 
 
@@ -81,7 +90,7 @@ class Shortlist:
             limit=np.full(count, np.inf, np.float32),
             ids=np.empty((count, capacity), np.int32),
             lowers=np.empty((count, capacity), np.float32),
-            count=np.zeros(count, np.int32),
+            length=np.zeros(count, np.int32),
             last_copy=np.full(count, _NOBODY, np.int32),
         )
 
@@ -135,11 +144,11 @@ def decide(
 def _prune(state: _State, slot: int) -> int:
     """Drop the candidates that tighter bounds have since ruled out; return how many remain."""
     kept = 0
-    for place in range(state.count[slot]):
+    for place in range(state.length[slot]):
         lower = state.lowers[slot, place]
         state.ids[slot, kept], state.lowers[slot, kept] = state.ids[slot, place], lower
         kept += lower <= state.limit[slot]
-    state.count[slot] = kept
+    state.length[slot] = kept
     return kept
 
 
@@ -157,7 +166,7 @@ def _make_room(state: _State, slot: int) -> None:
         ids[place] = indices[place]
         lowers[place] = np.sqrt(distances[place]) * (1 - 1e-6)
         state.uppers[slot, place] = np.sqrt(distances[place]) * (1 + 1e-6)
-    state.count[slot], state.limit[slot] = k, state.uppers[slot, -1]
+    state.length[slot], state.limit[slot] = k, state.uppers[slot, -1]
     if distances[-1] == 0:
         state.last_copy[slot] = indices[-1]
 
@@ -165,12 +174,12 @@ def _make_room(state: _State, slot: int) -> None:
 @numba.njit(cache=True, nogil=True, inline="always")
 def _offer(state: _State, slot: int, row: int, square: float, slack: float, error: float) -> None:
     """Offer a row whose codes lie `square` (within `slack`) apart, squared, from the query's."""
-    lower = np.sqrt(max(square - slack, np.float32(0))) - error
+    lower = np.sqrt(np.maximum(square - slack, np.float32(0))) - error
     if lower <= state.limit[slot] and row < state.last_copy[slot]:
-        place = state.count[slot]
+        place = state.length[slot]
         state.ids[slot, place], state.lowers[slot, place] = row, lower
-        state.count[slot] = place + 1
-        upper = np.sqrt(max(square + slack, np.float32(0))) + error
+        state.length[slot] = place + 1
+        upper = np.sqrt(np.maximum(square + slack, np.float32(0))) + error
         if upper < state.limit[slot]:
             uppers, before = state.uppers[slot], upper
             for at in range(len(uppers)):  # a sorted insertion with no branch to mispredict
@@ -200,7 +209,7 @@ def _scan_row(state: _State, tile: _Tile, row: int, reach: Floats) -> None:
     for word in range(len(words)):
         wanted = words[word] & np.uint64(_FOR_ROW * _EVERY_BYTE)
         while wanted:
-            column = 8 * word + np.int64(trailing_zeros(wanted)) // 8
+            column = 8 * word + numba.int64(trailing_zeros(wanted)) // 8
             wanted &= wanted - np.uint64(1)
             total = norm + norms[column]
             square = total - scale * scales[column] * np.float32(products[column])
@@ -217,7 +226,7 @@ def _scan_line(state: _State, tile: _Tile, line: int, offset: int) -> None:
         for word in range(8 * line, 8 * line + 8):
             wanted = words[row, word] & np.uint64(_FOR_COLUMN * _EVERY_BYTE)
             while wanted:
-                column = 8 * word + np.int64(trailing_zeros(wanted)) // 8
+                column = 8 * word + numba.int64(trailing_zeros(wanted)) // 8
                 wanted &= wanted - np.uint64(1)
                 total = norm + stats[NORM, column]
                 square = total - scale * stats[SCALE, column] * np.float32(products[row, column])
@@ -237,7 +246,7 @@ def _scan(state: _State, tile: _Tile, reach: Floats, offset: int) -> None:
 
 @numba.njit(cache=True, nogil=True, _nrt=True)
 def _lowest_candidates(state: _State) -> Ints:
-    lowest = np.full(len(state.count), _NOBODY, np.int32)
+    lowest = np.full(len(state.length), _NOBODY, np.int32)
     for slot in range(len(lowest)):
         for place in range(_prune(state, slot)):
             lowest[slot] = min(lowest[slot], state.ids[slot, place])
@@ -247,7 +256,7 @@ def _lowest_candidates(state: _State) -> Ints:
 @numba.njit(cache=True, nogil=True, _nrt=True)
 def _decide_slots(start: int, stop: int, state: _State, order: Ints, found: Neighbours) -> None:
     for slot in order[start:stop]:
-        count = state.count[slot]
+        count = state.length[slot]
         ids, lowers = state.ids[slot, :count], state.lowers[slot, :count]
         query = state.queries[slot]
         decide(query, state.gallery, ids, lowers, found.indices[slot], found.distances[slot])

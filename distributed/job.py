@@ -15,9 +15,9 @@ from ray.train.torch import TorchConfig, TorchTrainer
 
 from cluster.errors import InputError, require
 from distributed import runtime
-from distributed.mailbox import Mailbox
+from distributed.mailbox import NEWS, Mailbox
 from distributed.pool import GPU_SHARE, Pool
-from distributed.worker import NEWS, Assignment, LoopbackTorchConfig, work
+from distributed.worker import Assignment, LoopbackTorchConfig, work
 from reid.config import TrainConfig
 from reid.progress import Progress, silent
 from reid.run.folder import RunFolder
@@ -50,7 +50,7 @@ def _fit(run: Prepared, progress: Progress, on_epoch: Callable[[Record], None]) 
         "Training with %d %s worker(s).", scaling.num_workers, "GPU" if scaling.use_gpu else "CPU"
     )
     mailbox = Mailbox.remote()  # type: ignore[attr-defined]
-    pools = {modality: Pool.start(len(images)) for modality, images in run.images.items()}
+    pools = {modality: Pool.start(len(images), mailbox) for modality, images in run.images.items()}
     network = ray.put(run.network)
     assignment = Assignment(run.config, run.images, network, pools, mailbox, run.folder.cache)
     trainer = TorchTrainer(
@@ -58,7 +58,7 @@ def _fit(run: Prepared, progress: Progress, on_epoch: Callable[[Record], None]) 
         train_loop_config={"assignment": assignment},
         torch_config=LoopbackTorchConfig() if runtime.on_loopback() else TorchConfig(),
         scaling_config=scaling,
-        run_config=RunConfig(
+        run_config=RunConfig(  # type: ignore[call-arg]  # mypy sees Train V1's class
             name=run.folder.checkpoints.name,
             storage_path=str(run.folder.path),
             checkpoint_config=CheckpointConfig(num_to_keep=2),
@@ -66,6 +66,11 @@ def _fit(run: Prepared, progress: Progress, on_epoch: Callable[[Record], None]) 
             worker_runtime_env={"env_vars": runtime.process_settings(threads)},
         ),
     )
+    handlers: dict[str, Callable[..., None]] = {
+        "progress": progress,
+        "epoch": on_epoch,
+        "log": logger.info,
+    }
     with patch.dict(os.environ, RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5"):
         fitting = _in_background(trainer.fit)
         while True:
@@ -74,7 +79,7 @@ def _fit(run: Prepared, progress: Progress, on_epoch: Callable[[Record], None]) 
                 if kind == "error":
                     wait([fitting], timeout=10)  # lets Ray Train record the last good checkpoint
                     raise InputError(*details)
-                {"progress": progress, "epoch": on_epoch}[kind](*details)  # type: ignore[operator]
+                handlers[kind](*details)
             if done:
                 return Path(fitting.result().checkpoint.path)
 

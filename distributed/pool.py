@@ -1,5 +1,6 @@
 """A pool of long-lived actors that share out the row-wise work of `cluster`."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cluster.errors import InputError
 from cluster.shards import split
+from distributed.mailbox import Forwarder
 from distributed.runtime import compute_nodes, process_settings
 
 T = TypeVar("T")
@@ -22,6 +24,11 @@ GPU_SHARE = 0.05  # what an actor reserves; it works while the training workers 
 # Retrying is safe: an actor keeps nothing between calls.
 @ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=3)
 class _Shard:
+    def __init__(self, mailbox: Any) -> None:
+        if mailbox is not None:
+            logging.getLogger("cluster").addHandler(Forwarder(mailbox))
+            logging.getLogger("cluster").setLevel(logging.INFO)
+
     def work(self, work: Callable[..., T], rows: slice, *shared: Any) -> T:
         return work(rows, *shared)
 
@@ -68,16 +75,15 @@ class Pool:
     rows_per_shard: int = ROWS_PER_SHARD
 
     @classmethod
-    def start(
-        cls, rows: int, *, size: int | None = None, rows_per_shard: int = ROWS_PER_SHARD
-    ) -> "Pool":
+    def start(cls, rows: int, mailbox: Any = None, *, size: int | None = None) -> "Pool":
         """One actor on each node (each GPU node, if there are any), as far as `rows` needs them.
 
         Args:
+            mailbox: Where the actors' logs go.
             size: Start this many instead, dealt out over those nodes.
         """
         nodes = compute_nodes()
-        size = size or max(1, min(len(nodes), rows // rows_per_shard))
+        size = size or max(1, min(len(nodes), rows // ROWS_PER_SHARD))
         neighbours, actors = -(-size // len(nodes)), []
         for place in range(size):
             node = nodes[place % len(nodes)]
@@ -86,8 +92,8 @@ class Pool:
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
                 runtime_env={"env_vars": process_settings(node.cpus // neighbours)},
             )
-            actors.append(placed.remote())
-        return cls(actors, rows_per_shard)
+            actors.append(placed.remote(mailbox))
+        return cls(actors)
 
     def run(self, step: Callable[..., T], rows: int, parts: list[Any], *arguments: Any) -> T:
         """Call `step(embeddings, *arguments, shards=...)` on the first actor.

@@ -18,6 +18,7 @@ from ray.train.collective import broadcast_from_rank_zero
 
 from cluster.errors import InputError, require
 from distributed.labeller import PoolLabeller
+from distributed.mailbox import NEWS
 from distributed.pool import Pool
 from reid.config import TrainConfig
 from reid.data.cache import CachedImages
@@ -25,8 +26,6 @@ from reid.progress import silent
 from reid.training.checkpoint import Checkpoint
 from reid.training.loop import Loop
 from reid.training.team import Team
-
-NEWS = "news"  # the mailbox topic that the driver reads: ("progress" | "epoch" | "error", ...)
 
 
 @dataclass(frozen=True)

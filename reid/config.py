@@ -196,7 +196,7 @@ class AnfiConfig:
     alpha_max: float = 0.4
     k: int | None = None
     lambda_rr: float = 1.0
-    sign: int = -1
+    sign: int = 1
     inputs: str = "statistics"
     steps: int = 200
 
@@ -288,7 +288,7 @@ class TrainConfig:
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings, by their dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         key = f"{prefix}{name}"
         flat |= flatten(value, f"{key}.") if isinstance(value, dict) else {key: value}

@@ -42,7 +42,9 @@ def compose(
     known = flatten(asdict(TrainConfig()))
     for key in (*saved, *given):
         if key not in known:
-            close = difflib.get_close_matches(key, known, 1) + [k for k in known if k.endswith(key)]
+            close = difflib.get_close_matches(key, known, 1) + [
+                k for k in known if k.endswith(f".{key}")
+            ]
             hint = f" Did you mean {close[-1]}?" if close else ""
             raise InputError(f"There is no setting named {key}.{hint}")
 

@@ -60,7 +60,7 @@ def read_embeddings(file: Path, dataset: Dataset) -> Floats:
     except pa.ArrowException as error:
         raise InputError(f"Cannot read embeddings from {file}: {error}") from error
 
-    def refuse(bad: np.ndarray, fault: str) -> None:
+    def refuse(bad: np.ndarray | np.bool_, fault: str) -> None:
         if bad.any():
             path = dataset.table["path"][int(bad.argmax())]
             raise InputError(f"In {file}, {bad.sum()} embeddings {fault}, such as that of {path}.")

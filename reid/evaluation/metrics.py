@@ -83,7 +83,8 @@ class Identities(NamedTuple):
         else:
             camera = np.unique(camera, return_inverse=True)[1]
         person = np.unique(person, return_inverse=True)[1]
-        return cls(*np.split(person, [shape[0]]), *np.split(camera, [shape[0]]), rule)
+        cut = shape[0]
+        return cls(person[:cut], person[cut:], camera[:cut], camera[cut:], rule)
 
     def counted(self, query: int) -> NDArray[np.bool_]:
         """Which gallery images the protocol keeps for one query."""

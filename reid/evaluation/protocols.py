@@ -72,7 +72,7 @@ def _groups(test: Dataset, rows: Ints, *columns: str) -> dict[tuple[int, ...], l
 
 def _draws(groups: dict[tuple[int, ...], list[int]], shots: int) -> list[Ints]:
     """The community's draw: one generator per trial, and one choice per group."""
-    draws = []
+    draws: list[Ints] = []
     for rng in map(random.Random, range(TRIALS)):
         chosen = [
             [rng.choice(rows)] if shots == 1 else rng.sample(rows, min(shots, len(rows)))

@@ -104,7 +104,7 @@ class Network(nn.Module):
         self.neck = nn.BatchNorm1d(self.dim)
         self.neck.bias.requires_grad_(False)
         self.head: Head | None = None  # ANFI's, which ranks with these embeddings
-        self.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last).train()
 
     @property
     def device(self) -> torch.device:

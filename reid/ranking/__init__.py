@@ -99,7 +99,7 @@ def rank(
     images = _checked(query, gallery, ranker, settings)
     if ranker == "cosine" and top <= 256:  # the search slows as its lists grow
         found = nearest(images.query, images.gallery, k=top)
-        return found.indices.astype(np.int64), found.distances / 2
+        return found.indices.astype(np.int64), np.divide(found.distances, 2)
     shape = len(images.query), min(top, len(images.gallery))
     indices, values = np.empty(shape, np.int64), np.empty(shape, np.float32)
     for rows, part in _blocks(images, ranker, settings):

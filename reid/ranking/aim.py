@@ -17,7 +17,7 @@ def aim(images: Images, *, k1: int = 8, k2: int = 2) -> Distances:
     count = len(images.gallery)
 
     def affinities(found: Neighbours) -> csr_array:
-        return listed(found.indices, 1 - found.distances / 2, count)
+        return listed(found.indices, found.cosines, count)
 
     among = nearest(images.gallery, k=max(k1, k2))
     closest = first(among, k2).indices

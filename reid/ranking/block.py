@@ -139,7 +139,7 @@ def _as_printed(
     affinity = within(nodes, None, np.full(len(nodes), 2 - 2 * theta, np.float32), "Raise theta.")
     affinity.data = 1 - affinity.data / 2
     nearest = cluster.nearest(nodes, k=m)
-    best = 1 - nearest.distances / 2
+    best = nearest.cosines
     if expansion == "values":
         means = np.where(best >= theta, best, 0).mean(axis=1)
         affinity.data = np.repeat(means, np.diff(affinity.indptr))

@@ -66,7 +66,7 @@ def within(queries: Floats, gallery: Floats | None, radii: Floats, advice: str) 
     Lists are searched again, longer, until they reach past the radius.
     """
     pool = queries if gallery is None else gallery
-    waiting, k, parts, order = np.arange(len(queries)), 32, [], []
+    waiting, k, parts, order = np.arange(len(queries)), 32, list[csr_array](), []
     while len(waiting):
         require(
             sum(part.nnz for part in parts) + len(waiting) * min(k, len(pool)) <= MOST_EDGES,

@@ -55,8 +55,8 @@ def _whiten(rows: Floats, camera: Ints, queries: int) -> Floats:
         members = np.flatnonzero(camera == name)
         known = rows[members[members >= queries]]
         mean, ridge = known.mean(axis=0), 10 * len(known)
-        # A trace of the mean is left, so that a camera's only image keeps a direction.
-        mean *= 1 if len(known) > 1 else 0.999
+        # A trace of the mean is left, if it is all that the camera's images have.
+        mean *= 1 if (known != known[0]).any() else 0.999
         if len(known) < known.shape[1]:  # Woodbury: invert the smaller of the two Gram matrices
             inner = np.linalg.solve(known @ known.T + ridge * np.eye(len(known), dtype="f"), known)
             damping = np.eye(known.shape[1], dtype="f") - known.T @ inner

@@ -58,5 +58,7 @@ def _map(
     colours = np.array([f"C{code}" for code in np.unique(person[rows], return_inverse=True)[1]])
     with chart(charts, title, "a colour for each person; crosses are queries", "") as axes:
         for marker, shown in (("o", rows < gallery), ("x", rows >= gallery)):
-            axes.scatter(*points[shown].T, s=14, c=list(colours[shown]), marker=marker)
+            axes.scatter(
+                points[shown, 0], points[shown, 1], s=14, c=list(colours[shown]), marker=marker
+            )
         axes.set(xticks=[], yticks=[])

@@ -96,7 +96,7 @@ def _clusters(side: Dataset, rng: np.random.Generator) -> list[Strip]:
 
 
 def _pairs(sides: dict[str, Dataset], rng: np.random.Generator) -> list[Strip]:
-    shared = np.intersect1d(*(side.column("block") for side in sides.values()))
+    shared = np.intersect1d(sides[VISIBLE].column("block"), sides[INFRARED].column("block"))
     return [
         Strip(
             f"block {block}",

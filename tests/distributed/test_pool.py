@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from benchmarks.synthetic import synthetic_features
 from cluster import matching
 from cluster.shards import one_shard
 from distributed import runtime
+from distributed.mailbox import NEWS, Mailbox
 from distributed.pool import Pool
 
 
@@ -55,7 +57,9 @@ def workers(rows, shards):
 def main(folder):
     rows, found = synthetic_features(3000, 32, per_person=30).features, {}
     with runtime.connected():
-        parts, actors = [ray.put(rows[:1000]), ray.put(rows[1000:])], Pool.start(0, size=4).actors
+        parts, mailbox = [ray.put(rows[:1000]), ray.put(rows[1000:])], Mailbox.remote()
+        actors = Pool.start(0, mailbox, size=4).actors
+        Pool(actors).run(partial(cluster.pseudo_labels, exact=False), len(rows), parts)
         for size in (1, 2, 4):
             pool = Pool(actors[:size], rows_per_shard=100)
             assert pool.run(workers, len(rows), parts) == size
@@ -65,6 +69,7 @@ def main(folder):
             found[victim] = pool.run(with_a_death, len(rows), parts, victim, folder / victim)
         with pytest.raises(cluster.InputError, match=r"^1 of 1 embeddings are all zero"):
             pool.run(results, 1, [ray.put(np.zeros((1, 4)))])
+        assert "3000 rows" in ray.get(mailbox.collect.remote(NEWS))[0][1]
     (folder / "found.json").write_text(json.dumps({"direct": results(rows), **found}))
 
 

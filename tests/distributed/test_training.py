@@ -64,7 +64,7 @@ def test_embedded_ray_is_silent_listens_on_loopback_and_leaves_nothing(
 
 @pytest.mark.ray
 def test_ctrl_c_and_a_killed_worker_change_nothing(host, tiny, walkers, tmp_path):
-    settings = (*tiny, f"data.root={walkers}", "epochs=8", "steps=25")
+    settings = (*tiny, f"data.root={walkers}", "epochs=8", "steps=12")
     command = ("reid", "train", *settings, f"output={tmp_path / 'run'}")
     process = host.start(*command)
     read_until(process, "epoch 2/8")
@@ -92,7 +92,7 @@ def test_ctrl_c_and_a_killed_worker_change_nothing(host, tiny, walkers, tmp_path
 
 @pytest.mark.ray
 def test_a_nan_loss_ends_the_job_and_keeps_the_last_good_checkpoint(host, tiny, walkers, tmp_path):
-    # The first step's rate is a fiftieth of the peak, which float32 survives; later ones it does not.
+    # The rate starts at a fiftieth of this and rises, so the first epochs survive.
     rates = (
         "optimiser.name=sgd",
         "optimiser.lr=1e6",

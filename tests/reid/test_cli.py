@@ -123,6 +123,7 @@ def test_evaluate_refuses_bad_flags(walkers, embedded, arguments, message):
 def test_every_ranker_and_the_evaluation_report(walkers, embedded, tmp_path):
     flags = ("--ranker", "all", "--set", "aim.k1=3", "--report", tmp_path / "r.html")
     result = call("evaluate", "--data", walkers, "--embeddings", embedded, *flags)
+    assert result.exit_code == 0, (result.output, result.exception)
     names = [line.split()[1] for line in result.stdout.splitlines() if line.startswith("indoor ")]
     assert names == [
         "cosine",

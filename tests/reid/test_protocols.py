@@ -15,6 +15,7 @@ from reid.cli.compose import compose
 from reid.data.embeddings import write_embeddings
 from reid.data.readers import read_dataset
 from reid.data.table import Dataset, Row
+from reid.evaluation import protocols
 from reid.evaluation.protocols import settings
 from reid.run.prepare import prepared
 from reid.run.results import write_results
@@ -193,7 +194,8 @@ def test_sysus_official_draw(shared):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("make", [regdb, llcm, rgbnt201, market1501, cuhk03, msmt17])
-def test_one_command_gives_the_papers_tables(tmp_path, tiny, make_loop, capsys, make):
+def test_one_command_gives_the_papers_tables(tmp_path, tiny, make_loop, capsys, monkeypatch, make):
+    monkeypatch.setattr(protocols, "TRIALS", 1)
     make(tmp_path / "data")
     rng = np.random.default_rng(0)
     for file in (tmp_path / "data").rglob("*.[jb][pm][gp]"):

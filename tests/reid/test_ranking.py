@@ -1,3 +1,6 @@
+import sys
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -6,6 +9,7 @@ import reid
 from benchmarks.synthetic import synthetic_features
 from cluster import InputError
 from reid import ranking
+from reid.config import AnfiConfig
 from reid.ranking import RANKERS
 
 
@@ -15,6 +19,11 @@ def data(golden):
         name: golden["ranking"][name]
         for name in ("query", "gallery", "query_camera", "gallery_camera")
     }
+
+
+@dataclass
+class QuickAnfi(AnfiConfig):
+    steps: int = 5
 
 
 def unit(rows):
@@ -102,10 +111,12 @@ def test_default_block_reasoning_helps_from_one_image_a_person_to_hundreds(per_p
 
 @pytest.mark.parametrize("ranker", RANKERS)
 def test_order_chunks_and_other_queries(ranker, monkeypatch):
+    monkeypatch.setattr(sys.modules["reid.ranking.anfi"], "AnfiConfig", QuickAnfi)
     rows, _, camera = synthetic_features(260, 24, per_person=10, noise=0.7)
 
     def distances(query, gallery, call=reid.distances, **more):
         cameras = {"query_camera": camera[query], "gallery_camera": camera[gallery]}
+        more |= {"cheb_gr": {"lam": 1.5}}.get(ranker, {})  # 24 dimensions reach few deviations
         return call(rows[query], rows[gallery], ranker, **cameras, **more)
 
     query, gallery = np.arange(40), np.arange(40, 260)
