@@ -13,13 +13,15 @@ import torch
 
 from cluster import neighbours
 from cluster.codes import encode, quickest_precision
+from cluster.refine import refine
 from cluster.shards import Shards, blocks
 from cluster.shortlist import Neighbours, Shortlist
 from cluster.vectors import Floats, Ints, unit_rows
 
 logger = logging.getLogger(__name__)
 
-TARGET_RECALL = 0.999
+# The recall that the cells must give. Rows searched among themselves are refined afterwards.
+_RECALL, _RECALL_BEFORE_REFINING = 0.999, 0.93
 _SAMPLE = 2000
 _CELL_ROWS = 512
 _BATCH = 8192  # Faiss sees the same batches however the work is sharded, and so rounds alike
@@ -33,19 +35,22 @@ class _Cells(NamedTuple):
 
 
 def search(queries: Floats, gallery: Floats | None, k: int, shards: Shards) -> Neighbours:
-    """As `neighbours.search`, but about one neighbour in a thousand is not among the nearest."""
+    """As `neighbours.search`, but a few neighbours in a thousand are not among the nearest."""
     pool = queries if gallery is None else gallery
     k = min(k, len(pool))
     # One half of the sample sets the depth. The other half checks it.
     sample = np.random.default_rng(0).permutation(len(queries))[:_SAMPLE]
     probes = unit_rows(queries[sample])
     truth = neighbours.search(slice(0, len(sample)), probes, pool, k)
-    cells = _partition(pool, probes[::2], truth.indices[::2])
+    recall = _RECALL_BEFORE_REFINING if gallery is None else _RECALL
+    cells = _partition(pool, probes[::2], truth.indices[::2], recall)
     if 2 * cells.depth > len(cells.centroids):
         logger.info("These %d rows do not fall into cells; searching them exactly.", len(pool))
         return Neighbours.stack(shards(neighbours.search, len(queries), queries, gallery, k))
     batches = -(-len(queries) // _BATCH)
     found = Neighbours.stack(shards(_search_batches, batches, queries, pool, cells, k))
+    if gallery is None:
+        found = refine(queries, found, shards)
     logger.info(
         "Approximate neighbours of %d rows, from %d of %d cells: recall@%d is %.4f on %d others.",
         *(len(queries), cells.depth, len(cells.centroids), k),
@@ -72,7 +77,7 @@ def _nearest_cells(rows: Floats, centroids: Floats, count: int) -> Ints:
     return np.concatenate(parts, dtype=np.int32)
 
 
-def _partition(gallery: Floats, probes: Floats, truth: Ints) -> _Cells:
+def _partition(gallery: Floats, probes: Floats, truth: Ints, recall: float) -> _Cells:
     faiss = _faiss()
     count = max(1, min(len(gallery) // _CELL_ROWS, int(2 * len(gallery) ** 0.5)))
     means = faiss.Kmeans(
@@ -88,7 +93,7 @@ def _partition(gallery: Floats, probes: Floats, truth: Ints) -> _Cells:
     home = _nearest_cells(gallery, means.centroids, 1)[:, 0]
     turn = np.argsort(_nearest_cells(probes, means.centroids, count), axis=1)
     needed = np.take_along_axis(turn, home[truth], axis=1)
-    return _Cells(means.centroids, home, int(np.quantile(needed, TARGET_RECALL)) + 1)
+    return _Cells(means.centroids, home, int(np.quantile(needed, recall)) + 1)
 
 
 def _by_cell(cell: Ints, count: int) -> tuple[Ints, Ints]:

@@ -1,4 +1,5 @@
 import logging
+import re
 import subprocess
 import sys
 
@@ -80,7 +81,7 @@ def test_large_inputs_are_searched_approximately_and_recall_is_logged(monkeypatc
     monkeypatch.setattr(logging.getLogger("cluster"), "propagate", True)
     with caplog.at_level(logging.INFO, "cluster"):
         found = cluster.pseudo_labels(rows)
-    assert "recall@30 is 0.99" in caplog.text
+    assert float(re.search(r"recall@30 is (\S+)", caplog.text)[1]) > 0.99
     assert adjusted_rand_score(exact, found) > 0.99
 
 
