@@ -20,7 +20,8 @@ from cluster.vectors import Floats, Ints, unit_rows
 
 logger = logging.getLogger(__name__)
 
-# The recall that the cells must give. Rows searched among themselves are refined afterwards.
+# The recall that the cells must give. Rows searched among themselves are refined afterwards, so
+# they settle for less where the first would take over a sixteenth of the cells.
 _RECALL, _RECALL_BEFORE_REFINING = 0.999, 0.93
 _SAMPLE = 2000
 _CELL_ROWS = 512
@@ -93,7 +94,8 @@ def _partition(gallery: Floats, probes: Floats, truth: Ints, recall: float) -> _
     home = _nearest_cells(gallery, means.centroids, 1)[:, 0]
     turn = np.argsort(_nearest_cells(probes, means.centroids, count), axis=1)
     needed = np.take_along_axis(turn, home[truth], axis=1)
-    return _Cells(means.centroids, home, int(np.quantile(needed, recall)) + 1)
+    least, ample = np.quantile(needed, [recall, _RECALL])
+    return _Cells(means.centroids, home, int(max(least, min(ample, count / 16))) + 1)
 
 
 def _by_cell(cell: Ints, count: int) -> tuple[Ints, Ints]:

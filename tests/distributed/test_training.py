@@ -92,10 +92,10 @@ def test_ctrl_c_and_a_killed_worker_change_nothing(host, tiny, walkers, tmp_path
 
 @pytest.mark.ray
 def test_a_nan_loss_ends_the_job_and_keeps_the_last_good_checkpoint(host, tiny, walkers, tmp_path):
-    # The rate starts at a fiftieth of this and rises, so the first epochs survive.
+    # This decay overshoots zero further at each step, so the weights overflow in a few epochs.
     rates = (
-        "optimiser.name=sgd",
-        "optimiser.lr=1e6",
+        "optimiser.lr=0.2",
+        "optimiser.weight_decay=300",
         "optimiser.muon_lr=0",
         "epochs=30",
         "steps=1",

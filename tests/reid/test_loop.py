@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from cluster import InputError
 from cluster.scale import Clustering
@@ -148,11 +149,9 @@ def test_one_modality_trains_one_stem_for_both(prepare, make_loop):
 def test_fine_tuning_starts_from_the_earlier_model_and_keeps_its_shape(prepare, finished):
     run = prepare(f"model.weights={finished.path}", "model.stripes=1", "seed=5")
     assert run.config.model.stripes == 4
-    from safetensors.torch import load_file
-
-    torch.testing.assert_close(
-        run.network.weights(), load_file(finished.model / "weights.safetensors")
-    )
+    earlier = load_file(finished.model / "weights.safetensors")
+    kept = {name: value for name, value in earlier.items() if not name.startswith("head.")}
+    torch.testing.assert_close(run.network.weights(), kept)
 
 
 @pytest.mark.parametrize("shape", [(16, 80), (80, 16)])
