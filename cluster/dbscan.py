@@ -17,12 +17,6 @@ def dbscan(graph: Graph, min_samples: int) -> NDArray[np.int64]:
     return _label(graph.edges, copies, min_samples)[graph.twin]
 
 
-def alone_as_clusters(labels: Ints) -> NDArray[np.int64]:
-    """The labels, with each outlier as a further cluster."""
-    alone = labels < 0
-    return np.where(alone, labels.max(initial=OUTLIER) + alone.cumsum(), labels)
-
-
 @numba.njit(cache=True, nogil=True, inline="always")
 def _root(parent: Ints, row: int) -> int:
     while parent[row] != row:

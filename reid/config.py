@@ -104,9 +104,9 @@ class ClusteringConfig:
     Attributes:
         centre: Subtract each camera's mean first; the modality's, where cameras are unknown.
         camera_penalty: Taken off the cosine of two images from one camera, to rank neighbours.
-        outlier_share: Outliers sit the epoch out, unless they are more than this share of the
-            images. Most people were then seen once or twice: each outlier becomes a cluster, and
-            the modalities are not matched.
+        least_silhouette: Below this, most images are outliers or their clusters are chance, as when
+            people are seen once or twice. Every image is then its own cluster, and the modalities
+            are not matched.
     """
 
     k1: int | None = None
@@ -115,12 +115,13 @@ class ClusteringConfig:
     min_samples: int = 4
     centre: bool = True
     camera_penalty: float = 0.1
-    outlier_share: float = 0.33
+    least_silhouette: float = 0.12
 
     def __post_init__(self) -> None:
         _within(self, "clustering.", "k1 k2 min_samples", 1)
         _within(self, "clustering.", "eps", 0.01, 0.99)
-        _within(self, "clustering.", "camera_penalty outlier_share", 0, 1)
+        _within(self, "clustering.", "camera_penalty", 0, 1)
+        _within(self, "clustering.", "least_silhouette", -1, 1)
 
 
 @dataclass

@@ -8,7 +8,6 @@ from scipy.sparse import csr_array
 
 import cluster
 from cluster.centres import centre
-from cluster.dbscan import alone_as_clusters
 from cluster.errors import require
 from cluster.shards import in_threads
 from cluster.vectors import Floats, Ints, unit_rows
@@ -77,8 +76,14 @@ def gallery_blocks(images: Images, clustering: bool = True) -> Blocks:
             rows, min_samples=2, camera=group[order], camera_penalty=_CAMERA_PENALTY
         )
         labels = found.labels if found.silhouette >= _LEAST_SILHOUETTE else labels
-    labels = alone_as_clusters(labels)
+    labels = _alone_as_clusters(labels)
     return Blocks(labels[np.argsort(order)], cluster.centroids(rows, labels))
+
+
+def _alone_as_clusters(labels: Ints) -> Ints:
+    """The labels, with each outlier as a further cluster."""
+    alone = labels < 0
+    return np.where(alone, labels.max(initial=-1) + alone.cumsum(), labels)
 
 
 def canonical_order(rows: Floats) -> Ints:
@@ -133,7 +138,7 @@ def _as_printed(
     for name in np.unique(modality) if clustering else ():
         labels = cluster.pseudo_labels(gallery[modality == name], eps=0.5)
         node[modality == name] = np.where(labels < 0, -1, labels + node.max() + 1)
-    node = alone_as_clusters(node)
+    node = _alone_as_clusters(node)
     chosen = cluster.representatives(gallery, node)
     nodes = unit_rows(gallery[chosen])
     affinity = within(nodes, None, np.full(len(nodes), 2 - 2 * theta, np.float32), "Raise theta.")

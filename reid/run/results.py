@@ -41,7 +41,7 @@ def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent)
     }
     run.network.head = run.network.head or _fit_head(run, state)
     save_model(folder.model, run.network, trained)
-    names = list(state.history[-1])
+    names = dict.fromkeys(name for row in reversed(state.history) for name in row)
     history = pa.table({name: [row.get(name) for row in state.history] for name in names})
     labels = _labels(run, state)
     for table, path in ((history, folder.history), (labels, folder.labels)):

@@ -11,7 +11,6 @@ import torch
 
 import cluster
 from cluster.centres import centre
-from cluster.dbscan import alone_as_clusters
 from cluster.errors import require
 from cluster.scale import Clustering, margin, silhouette
 from cluster.shards import Shards, one_shard
@@ -43,7 +42,7 @@ class Clusters:
         nodes: (K, dim), as the losses see them.
         centred_nodes: (K, dim), as matching sees them.
         block: (K,). Until the modalities are matched, the person if known, else the cluster.
-        sparse: Whether outliers were so many that each became a cluster.
+        sparse: Whether no real clusters were found, so that each image is one.
     """
 
     found: Clustering
@@ -111,8 +110,8 @@ def cluster_side(
             camera_penalty=settings.camera_penalty,
             shards=shards,
         )
-        if sparse := (found.labels < 0).mean() > settings.outlier_share:
-            found = found._replace(labels=alone_as_clusters(found.labels))
+        if sparse := found.silhouette < settings.least_silhouette:
+            found = found._replace(labels=np.arange(len(rows)))
         block = np.arange(found.labels.max() + 1)
         require(
             len(block),

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -27,6 +28,7 @@ Reporter = Callable[[Checkpoint], None]
 """Called by every worker after each epoch."""
 
 _ALONE = Team()
+_SPARSE_PACE = 0.3
 
 
 class DivergedError(InputError):
@@ -90,7 +92,12 @@ class Loop:
             m: Targets(*(torch.tensor(a, device=device) for a in (s.centroids, s.nodes, s.block)))
             for m, s in labelling.sides.items()
         }
-        objective = Objective(config.loss, targets, self.network.head)
+        loss, pace = config.loss, 1.0
+        if any(side.sparse for side in labelling.sides.values()):
+            # Single images teach little, so less of what the network knows is given up for them;
+            # and distillation, like matching, would pair them by chance.
+            loss, pace = replace(loss, lambda_distil=0), _SPARSE_PACE
+        objective = Objective(loss, targets, self.network.head)
         generator, totals = torch.Generator(device), torch.zeros((), device=device)
         self.network.train()
         for step in range(self.steps):
@@ -104,7 +111,7 @@ class Loop:
             embeddings = self._forward(chosen, generator)
             terms = objective(embeddings, labels, generator.manual_seed(int(rng.integers(2**62))))
             terms["loss"].backward()
-            self.optimiser.step(epoch - 1 + step / self.steps)
+            self.optimiser.step(epoch - 1 + step / self.steps, pace)
             objective.remember(embeddings, labels)
             totals = totals + torch.stack(list(terms.values())).detach()
             # Looking at the loss makes the host wait for a GPU, so it is not done at every step.

@@ -44,9 +44,9 @@ class Optimiser:
         return min(0.02 + done / _WARM_UP, 0.01 + (1 - done) / (1 - _WARM_UP), 1.0)
 
     @torch.no_grad()
-    def step(self, epochs_done: float) -> None:
-        """Apply the gradients, and clear them."""
-        rate = self.rate(epochs_done)
+    def step(self, epochs_done: float, pace: float) -> None:
+        """Apply the gradients at `pace` times the scheduled rates, and clear them."""
+        rate = pace * self.rate(epochs_done)
         for group in self._plain.param_groups:
             group["lr"] = group["peak"] * rate
         self._plain.step()

@@ -77,7 +77,7 @@ def test_no_clusters_names_the_settings_to_change(prepare, make_loop):
         make_loop(run).run(ignore)
 
 
-def test_mostly_outliers_become_clusters_and_are_not_matched(prepare, make_loop):
+def test_without_real_clusters_each_image_is_one_and_none_is_matched(prepare, make_loop):
     run = prepare("clustering.k1=4", "clustering.eps=0.01", "clustering.min_samples=40")
     _, record = make_loop(run).label([])
     assert record["blocks"] == len(run.training)
