@@ -1,5 +1,6 @@
 """Timing, peak memory, and loading a peer's function from a checkout that the user names."""
 
+import ctypes
 import importlib
 import re
 import sys
@@ -24,6 +25,7 @@ def _resident(field: str) -> float:
 
 def measure(call: Callable[[], Any], repeats: int = 1) -> Measured:
     """The median time of `repeats` calls. Memory is read from /proc, so this needs Linux."""
+    ctypes.CDLL("libc.so.6").malloc_trim(0)  # else the call reuses freed pages, and seems free
     Path("/proc/self/clear_refs").write_text("5")
     before, times = _resident("VmRSS"), []
     for _ in range(repeats):
