@@ -24,17 +24,20 @@ GPU_SHARE = 0.05  # what an actor reserves; it works while the training workers 
 # Retrying is safe: an actor keeps nothing between calls.
 @ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=3)
 class _Shard:
-    def __init__(self, mailbox: Any) -> None:
-        if mailbox is not None:
-            logging.getLogger("cluster").addHandler(Forwarder(mailbox))
-            logging.getLogger("cluster").setLevel(logging.INFO)
-
     def work(self, work: Callable[..., T], rows: slice, *shared: Any) -> T:
         return work(rows, *shared)
 
     def lead(
-        self, step: Callable[..., T], peers: list[Any], parts: list[Any], *arguments: Any
+        self,
+        step: Callable[..., T],
+        peers: list[Any],
+        mailbox: Any,
+        parts: list[Any],
+        *arguments: Any,
     ) -> T:
+        if mailbox is not None:
+            logging.getLogger("cluster").handlers = [Forwarder(mailbox)]
+            logging.getLogger("cluster").setLevel(logging.INFO)
         if parts:
             fetched = ray.get(parts)
             arguments = (np.concatenate(fetched) if parts[1:] else fetched[0], *arguments)
@@ -73,6 +76,7 @@ class Pool:
 
     actors: list[Any]
     rows_per_shard: int = ROWS_PER_SHARD
+    mailbox: Any = None
 
     @classmethod
     def start(cls, rows: int, mailbox: Any = None, *, size: int | None = None) -> "Pool":
@@ -92,8 +96,8 @@ class Pool:
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
                 runtime_env={"env_vars": process_settings(node.cpus // neighbours)},
             )
-            actors.append(placed.remote(mailbox))
-        return cls(actors)
+            actors.append(placed.remote())
+        return cls(actors, mailbox=mailbox)
 
     def run(self, step: Callable[..., T], rows: int, parts: list[Any], *arguments: Any) -> T:
         """Call `step(embeddings, *arguments, shards=...)` on the first actor.
@@ -105,6 +109,6 @@ class Pool:
         """
         leader, *peers = self.actors[: max(1, rows // self.rows_per_shard)]
         try:
-            return ray.get(leader.lead.remote(step, peers, parts, *arguments))
+            return ray.get(leader.lead.remote(step, peers, self.mailbox, parts, *arguments))
         except RayTaskError as error:
             raise (error.cause if isinstance(error.cause, InputError) else error) from None

@@ -58,8 +58,10 @@ def main(folder):
     rows, found = synthetic_features(3000, 32, per_person=30).features, {}
     with runtime.connected():
         parts, mailbox = [ray.put(rows[:1000]), ray.put(rows[1000:])], Mailbox.remote()
-        actors = Pool.start(0, mailbox, size=4).actors
-        Pool(actors).run(partial(cluster.pseudo_labels, exact=False), len(rows), parts)
+        actors = Pool.start(0, size=4).actors
+        Pool(actors, mailbox=mailbox).run(
+            partial(cluster.pseudo_labels, exact=False), len(rows), parts
+        )
         for size in (1, 2, 4):
             pool = Pool(actors[:size], rows_per_shard=100)
             assert pool.run(workers, len(rows), parts) == size
