@@ -86,7 +86,8 @@ def test_ctrl_c_and_a_killed_worker_change_nothing(host, tiny, walkers, tmp_path
     with prepared(compose([*settings, f"output={tmp_path / 'plain'}"])) as run:
         labeller = local_labeller(run.config, run.images)
         unbroken = Loop(run.config, run.network, run.images, labeller).run(lambda state: None)
-    weights = load_file(tmp_path / "run" / "model" / "weights.safetensors")
+    saved = load_file(tmp_path / "run" / "model" / "weights.safetensors")
+    weights = {name: value for name, value in saved.items() if not name.startswith("head.")}
     torch.testing.assert_close(weights, unbroken.chosen_weights, rtol=0, atol=0)
 
 
