@@ -78,24 +78,30 @@ def _nearest_cells(rows: Floats, centroids: Floats, count: int) -> Ints:
     return np.concatenate(parts, dtype=np.int32)
 
 
-def _partition(gallery: Floats, probes: Floats, truth: Ints, recall: float) -> _Cells:
+def cells_of(rows: Floats, count: int, rounds: int, seed: int = 1234) -> tuple[Floats, Ints]:
+    """The centroids of `count` cells, by some `rounds` of k-means, and each row's cell."""
     faiss = _faiss()
-    count = max(1, min(len(gallery) // _CELL_ROWS, int(2 * len(gallery) ** 0.5)))
     means = faiss.Kmeans(
-        gallery.shape[1],
+        rows.shape[1],
         count,
-        niter=10,
+        niter=rounds,
+        seed=seed,
         spherical=True,
         min_points_per_centroid=1,
         max_points_per_centroid=64,
         gpu=faiss.get_num_gpus() > 0,
     )
-    means.train(gallery)
-    home = _nearest_cells(gallery, means.centroids, 1)[:, 0]
-    turn = np.argsort(_nearest_cells(probes, means.centroids, count), axis=1)
+    means.train(rows[np.random.default_rng(seed).permutation(len(rows))[: 64 * count]])
+    return means.centroids, _nearest_cells(rows, means.centroids, 1)[:, 0]
+
+
+def _partition(gallery: Floats, probes: Floats, truth: Ints, recall: float) -> _Cells:
+    count = max(1, min(len(gallery) // _CELL_ROWS, int(2 * len(gallery) ** 0.5)))
+    centroids, home = cells_of(gallery, count, rounds=10)
+    turn = np.argsort(_nearest_cells(probes, centroids, count), axis=1)
     needed = np.take_along_axis(turn, home[truth], axis=1)
     least, ample = np.quantile(needed, [recall, _RECALL])
-    return _Cells(means.centroids, home, int(max(least, min(ample, count / 16))) + 1)
+    return _Cells(centroids, home, int(max(least, min(ample, count / 16))) + 1)
 
 
 def _by_cell(cell: Ints, count: int) -> tuple[Ints, Ints]:

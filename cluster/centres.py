@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from cluster.errors import require
 from cluster.shards import Shards, in_threads, one_shard
-from cluster.vectors import Floats, Ints, normalised, per_row, squared_distance, unit_rows
+from cluster.vectors import Floats, Ints, normalised, numbered, per_row, squared_distance, unit_rows
 
 _CANDIDATES = 10
 _FEWEST_TO_CENTRE = 32  # the mean of fewer images describes their people, not their camera
@@ -27,7 +27,7 @@ def cluster_sums(rows: Floats, labels: ArrayLike) -> tuple[Floats, Ints]:
 
 def centre(rows: Floats, camera: Ints) -> Floats:
     """Take each camera's mean off its rows: what they share is the place and the sensor."""
-    camera = np.unique(camera, return_inverse=True)[1]
+    camera = numbered(camera)
     sums, sizes = cluster_sums(rows, camera)
     means = np.where(sizes[:, None] >= _FEWEST_TO_CENTRE, sums / sizes[:, None], rows.mean(axis=0))
     # A trace of the mean is left, so that a camera whose images are all alike keeps a direction.

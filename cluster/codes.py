@@ -55,14 +55,19 @@ def encode(rows: Floats, centre: Floats, precision: torch.dtype, device: torch.d
     return Codes(values, stats.cpu().numpy())
 
 
-def products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """All dot products between two sets of code values, as int32 or float32."""
+def products(
+    left: torch.Tensor, right: torch.Tensor, out: torch.Tensor | None = None
+) -> torch.Tensor:
+    """All dot products between two sets of code values, as int32 or float32.
+
+    Integer products are written into `out`, if that is given.
+    """
     if left.is_floating_point():
         with torch.autocast(left.device.type, enabled=False):
             return (left @ right.T).float()
     if left.shape[1] == 1:  # _int_mm misreads the strides of a single column
         return left.int() * right.int().T
-    return torch._int_mm(left, right.T)
+    return torch._int_mm(left, right.T, out=out)
 
 
 def quickest_precision(device: torch.device) -> torch.dtype:

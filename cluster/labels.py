@@ -50,6 +50,12 @@ def pseudo_labels(
     return dbscan(jaccard_graph(rows, neighbours, smoothing, eps, shards), min_samples)
 
 
+def outliers_apart(labels: Ints) -> Ints:
+    """The labels, with each outlier as a further cluster."""
+    alone = labels < 0
+    return np.where(alone, labels.max(initial=-1) + alone.cumsum(), labels)
+
+
 def check_settings(k1: int | None, k2: int | None, eps: float | None, min_samples: int) -> None:
     for name, value in (("k1", k1), ("k2", k2), ("min_samples", min_samples)):
         require(value is None or value >= 1, f"{name} must be at least 1, not {value}.")

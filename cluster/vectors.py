@@ -63,6 +63,25 @@ def per_row(values: ArrayLike, count: int, name: str) -> NDArray[np.generic]:
     return array
 
 
+def times(left: Floats, right: Floats) -> Floats:
+    """`left @ right` on torch's threads. Between its calls, NumPy's would fight them."""
+    import torch  # a gallery's shard needs this module, but not torch
+
+    own = (np.require(side, requirements="W") for side in (left, right))
+    return torch.mm(*map(torch.from_numpy, own)).numpy()
+
+
+def numbered(values: ArrayLike) -> NDArray[np.int64]:
+    """Any values as numbers from 0, in their own order."""
+    return np.unique(values, return_inverse=True)[1]
+
+
+def canonical_order(rows: Floats) -> Ints:
+    """An order that the rows alone decide, so that sampling them ignores how they were listed."""
+    axis = np.random.default_rng(0).standard_normal(rows.shape[1])
+    return np.argsort(np.einsum("ij,j->i", rows, axis), kind="stable")
+
+
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def squared_distance(left: Floats, right: Floats) -> np.float32:
     """Squared Euclidean distance, which is 2 - 2 cos for unit rows.

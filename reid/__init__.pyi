@@ -1,6 +1,7 @@
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.metrics import Scores as Scores
 from .evaluation.metrics import score as score
+from .gallery.gallery import Gallery as Gallery
 from .models.embedder import Embedder as Embedder
 from .ranking import distances as distances
 from .ranking import rank as rank

@@ -4,7 +4,7 @@ The defaults are `recipe=default size=full`; `conf/` says how the others differ.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from cluster.errors import require
@@ -84,6 +84,8 @@ class AugmentConfig:
         tone: Any image does.
         degrade: An image is blurred; and, drawn apart, gets noise.
         erase: A random box is painted over.
+        polarity: In epochs with no real clusters, an image is inverted; and, drawn apart, folded
+            about a grey level. Only augmentation links the modalities then.
     """
 
     grey: float = 0.0
@@ -92,9 +94,10 @@ class AugmentConfig:
     tone: float = 0.8
     degrade: float = 0.5
     erase: float = 0.15
+    polarity: float = 0.5
 
     def __post_init__(self) -> None:
-        _within(self, "augment.", "grey channels temperature tone degrade erase", 0, 1)
+        _within(self, "augment.", "grey channels temperature tone degrade erase polarity", 0, 1)
 
 
 @dataclass
@@ -179,14 +182,14 @@ class LossConfig:
 
 @dataclass
 class AnfiConfig:
-    """Training ANFI's head, which every model carries.
+    """ANFI, whose head every model carries.
 
     Attributes:
         end_to_end: Train it with the network, adding L_id and L_rr to the loss. Otherwise it takes
             `steps` on the finished network's embeddings.
         tau: The temperature of both relations.
         alpha_max: The strongest simulated noise.
-        k: Neighbours in training. If None, one more than a batch's gallery images per person.
+        k: Neighbours when ranking. If None, the gallery's images per block.
         lambda_rr: Weight of L_rr.
         sign: Discrepancy stresses neighbours of high overlap (1) or of low overlap (-1).
         inputs: The head sees "statistics" of the neighbourhood, or the two "features".
@@ -196,18 +199,34 @@ class AnfiConfig:
     tau: float = 0.4
     alpha_max: float = 0.4
     k: int | None = None
-    lambda_rr: float = 1.0
-    sign: int = 1
+    lambda_rr: float = 0.2
+    sign: int = -1
     inputs: str = "statistics"
-    steps: int = 200
+    steps: int = 120
 
     def __post_init__(self) -> None:
         _within(self, "anfi.", "tau", 0.001)
         _within(self, "anfi.", "alpha_max", 0, 1)
-        _within(self, "anfi.", "k steps", 1)
+        _within(self, "anfi.", "steps", 1)
+        _within(self, "anfi.", "k", 1, 256)
         _within(self, "anfi.", "lambda_rr", 0)
         _one_of(self, "anfi.", "sign", 1, -1)
         _one_of(self, "anfi.", "inputs", "statistics", "features")
+
+
+@dataclass
+class BlockConfig:
+    """Block reasoning: a block draws on its `m` nearest, as far as their cosine exceeds `theta`.
+
+    If None, theta is set from the gallery.
+    """
+
+    theta: float | None = None
+    m: int = 2
+
+    def __post_init__(self) -> None:
+        _within(self, "block.", "theta", 0.001, 1)
+        _within(self, "block.", "m", 1, 256)
 
 
 @dataclass
@@ -222,6 +241,7 @@ class OptimiserConfig:
         drops: Epochs after which the rate is divided by 10. If None, it rises for the first 15%
             of the run, then falls in a line to zero.
         mixed_precision: Use bfloat16 where the hardware has it.
+        compile: Compile the backbone and the augmentation where there is a GPU.
     """
 
     name: str = "adamw"
@@ -231,6 +251,7 @@ class OptimiserConfig:
     weight_decay: float = 0.05
     drops: list[int] | None = None
     mixed_precision: bool = True
+    compile: bool = True
 
     def __post_init__(self) -> None:
         _one_of(self, "optimiser.", "name", "adamw", "sgd")
@@ -239,14 +260,28 @@ class OptimiserConfig:
 
 @dataclass
 class BatchConfig:
-    """A step takes `clusters` x `images` of each modality, shared out among the workers."""
+    """A step takes `clusters` x `images` of each modality, however many workers share it.
+
+    Attributes:
+        group: Batch norm sees this many images of each modality at once; if None, `clusters`.
+            A worker takes whole groups, so there can be no more workers than groups.
+    """
 
     clusters: int = 8
     images: int = 8
+    group: int | None = None
 
     def __post_init__(self) -> None:
-        _within(self, "batch.", "clusters", 1)
+        _within(self, "batch.", "clusters group", 1)
         _within(self, "batch.", "images", 2)
+        require(
+            self.clusters * self.images % (self.group or 1) == 0,
+            f"batch.group must divide {self.clusters * self.images}, which {self.group} does not.",
+        )
+
+    @property
+    def groups(self) -> int:
+        return self.clusters * self.images // (self.group or self.clusters)
 
 
 @dataclass
@@ -278,6 +313,7 @@ class TrainConfig:
     matching: MatchingConfig = field(default_factory=MatchingConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     anfi: AnfiConfig = field(default_factory=AnfiConfig)
+    block: BlockConfig = field(default_factory=BlockConfig)
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
     batch: BatchConfig = field(default_factory=BatchConfig)
 
@@ -285,6 +321,9 @@ class TrainConfig:
         _within(self, "", "workers epochs steps", 1)
         _within(self, "", "seed", 0, 2**32)
         _one_of(self, "", "select", "quality", "last")
+
+    def ranker_options(self) -> dict[str, dict[str, Any]]:
+        return {"block": asdict(self.block), "anfi": {"k": self.anfi.k, "tau": self.anfi.tau}}
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

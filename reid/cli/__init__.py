@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from cluster.errors import require
+from reid.cli import gallery, searching
+from reid.cli.options import DATA, MODEL, AsJson, RankerConfig, Variant
 
 app = typer.Typer(
     help="Find the same person across visible and infrared cameras, learning with no labels.",
@@ -16,13 +18,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-_DATA = "A benchmark's folder, a folder with visible/ and infrared/, or a CSV or Parquet table."
-_MODEL = "A model's folder, or the run that made it."
-Variant = Annotated[
-    str | None, typer.Option(help="RegDB's trial, RGBNT201's spectrum, or CUHK03-NP's boxes.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 @app.command()
@@ -64,8 +59,8 @@ def train(
 
 @app.command()
 def evaluate(
-    data: Annotated[Path, typer.Option(help=_DATA)],
-    model: Annotated[Path | None, typer.Option(help=_MODEL)] = None,
+    data: Annotated[Path, typer.Option(help=DATA)],
+    model: Annotated[Path | None, typer.Option(help=MODEL)] = None,
     embeddings: Annotated[
         Path | None,
         typer.Option(help="A Parquet file with path and embedding, in place of a model."),
@@ -90,22 +85,28 @@ def evaluate(
         Path | None, typer.Option(help="SYSU-MM01's rand_perm_cam.mat, for its own galleries.")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="Also write an HTML report here.")] = None,
+    config: RankerConfig = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a model, or any embeddings, on a data set's test split."""
     from reid.cli import console
 
     with console.command() as progress:
+        from reid.cli.compose import ranker_options
         from reid.evaluation import evaluate as library
         from reid.evaluation.tables import score_table
 
+        rankers, options = ranker or library.DEFAULT_RANKERS, _options(setting or [])
+        for name, saved in ranker_options(config).items():
+            if name in rankers or "all" in rankers:
+                options[name] = saved | options.get(name, {})
         evaluation = library.evaluate(
             data,
             model=model,
             embeddings=embeddings,
-            rankers=ranker or library.DEFAULT_RANKERS,
+            rankers=rankers,
             modes=mode or ["standard"],
-            options=_options(setting or []),
+            options=options,
             variant=variant,
             official_draw=official_draw,
             progress=progress,
@@ -138,8 +139,8 @@ def _options(settings: list[str]) -> dict[str, dict[str, Any]]:
 
 @app.command()
 def embed(
-    data: Annotated[Path, typer.Argument(help=_DATA)],
-    model: Annotated[Path, typer.Option(help=_MODEL)],
+    data: Annotated[Path, typer.Argument(help=DATA)],
+    model: Annotated[Path, typer.Option(help=MODEL)],
     output: Annotated[Path, typer.Option(help="The Parquet file to write.")],
     variant: Variant = None,
     as_json: AsJson = False,
@@ -155,8 +156,15 @@ def embed(
         dataset = read_dataset(data, variant)
         require(output.suffix == ".parquet", f"--output must end in .parquet, not {output.name}.")
         require(output.resolve() != data.resolve(), f"--output would overwrite the table {data}.")
-        rows = Embedder.load(model).embed_dataset(dataset, progress)
-        write_embeddings(output, dataset, rows)
+        embedder = Embedder.load(model)
+        rows = embedder.embed_dataset(dataset, progress)
+        write_embeddings(output, dataset, rows, embedder.fingerprint)
         result = {"output": str(output.absolute()), "images": len(rows), "dim": rows.shape[1]}
-        summary = "Wrote {images} embeddings of {dim} numbers to {output}".format(**result)
-        print(json.dumps(result) if as_json else summary)
+        console.print_result(
+            result, "Wrote {images} embeddings of {dim} numbers to {output}", as_json
+        )
+
+
+app.add_typer(gallery.app, name="gallery")
+app.command()(searching.search)
+app.command()(searching.serve)

@@ -72,6 +72,15 @@ def compose(
     return config
 
 
+def ranker_options(file: Path | None) -> dict[str, dict[str, Any]]:
+    """The settings by ranker that a study's best.yaml, or a run's config.yaml, holds."""
+    return (
+        compose([] if "size" in _read(file) else ["size=small"], file).ranker_options()
+        if file
+        else {}
+    )
+
+
 def _read(file: Path) -> dict[str, Any]:
     try:
         settings = yaml.safe_load(file.expanduser().read_bytes())

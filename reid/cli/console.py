@@ -1,11 +1,12 @@
 """What the terminal shows. Results go to stdout; progress, logs and errors to stderr."""
 
+import json
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import rich.progress
 import rich.table
@@ -32,7 +33,7 @@ class _Handler(logging.Handler):
 @contextmanager
 def command() -> Iterator[Progress]:
     """Run a command's body with progress and logs. A user's mistake is one message and status 2."""
-    for name in ("reid", "cluster", "distributed"):
+    for name in ("reid", "cluster", "distributed", "tune"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [_Handler()], False
         logger.setLevel(logging.INFO)
@@ -94,3 +95,19 @@ def print_table(table: "Table") -> None:
     Console(markup=False, highlight=False, width=240).print(shown)  # too wide to cut a figure short
     for note in table.notes:
         out.print(note)
+
+
+def print_result(result: Mapping[str, Any], summary: str, as_json: bool) -> None:
+    print(json.dumps(result) if as_json else summary.format(**result))
+
+
+def print_rows(rows: Sequence[Any]) -> None:
+    """Named tuples under their field names, separated by tabs."""
+    for row in [rows[0]._fields, *rows] if rows else ():
+        cells = (f"{cell:.4f}" if isinstance(cell, float) else cell for cell in row)
+        print("\t".join("-" if cell is None else printable(str(cell)) for cell in cells))
+
+
+def printable(text: str) -> str:
+    """Users' text, with what a terminal would obey written out instead."""
+    return text if text.isprintable() else repr(text)[1:-1]

@@ -1,15 +1,19 @@
 """`reid train` and `reid demo`."""
 
 import json
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from distributed import job, runtime
 from reid.cli.compose import compose
 from reid.cli.console import log, out, print_table
-from reid.data.table import MODALITIES
+from reid.data.table import MODALITIES, VISIBLE
 from reid.evaluation.evaluate import evaluate
 from reid.evaluation.tables import metrics_table
+from reid.gallery.gallery import Gallery
+from reid.gallery.images import add_dataset
+from reid.models.embedder import Embedder
 from reid.progress import Progress
 from reid.report.evaluation import sample_searches
 from reid.run.folder import RunFolder
@@ -64,3 +68,9 @@ def run_demo(output: Path, progress: Progress) -> None:
         out.print(f"{paths[query]} -> {'  '.join(marks)}")
     out.print("\nScores on these synthetic people, in percent:")
     print_run(folder)
+    with Gallery.open(folder.path / "gallery") as gallery:
+        visible = evaluation.bench.test.where("modality", VISIBLE)
+        add_dataset(gallery, visible, Embedder.load(folder.model), progress)
+        out.print(f"Gallery: {gallery.folder}, with those people's {len(gallery)} visible images")
+    out.print(f"\nTo search it in a browser, with an infrared image from {folder.sample / 'cam3'}:")
+    out.print(f"reid serve --gallery {shlex.quote(str(gallery.folder))}")

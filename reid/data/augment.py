@@ -1,5 +1,7 @@
 """Augmenting a whole batch at once, on the device that holds it."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -9,27 +11,40 @@ from reid.data.table import INFRARED
 
 _LUMA = (0.299, 0.587, 0.114)
 _KNOTS = 6
+_UNIFORMS = 48
 
 
-class _Dice:
-    """Uniform draws, one row for each image."""
+class Dice:
+    """The random numbers for some images: `uniform` (n, _UNIFORMS), and `noise` for each pixel."""
 
-    def __init__(self, images: Tensor, generator: torch.Generator) -> None:
-        self.count, self.device, self.generator = len(images), images.device, generator
+    def __init__(self, uniform: Tensor, noise: Tensor) -> None:
+        self._uniform, self.noise, self._used = uniform, noise, 0
+
+    @staticmethod
+    def throw(
+        count: int, share: slice, size: Sequence[int], generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """Throw for a whole batch and keep a share, so that no draw depends on the split."""
+        device = generator.device
+        uniform = torch.rand((count, _UNIFORMS), device=device, generator=generator)
+        noise = torch.randn((count, 1, *size), device=device, generator=generator)
+        return uniform[share], noise[share]
 
     def between(self, low: float, high: float, width: int = 1) -> Tensor:
-        shape = (self.count, width, 1, 1)
-        return torch.rand(shape, device=self.device, generator=self.generator) * (high - low) + low
+        self._used += width
+        return self._uniform[:, self._used - width : self._used, None, None] * (high - low) + low
 
     def chance(self, probability: float) -> Tensor:
         return self.between(0, 1) < probability
 
 
 def augment(
-    images: Tensor, modality: str, config: AugmentConfig, generator: torch.Generator
+    images: Tensor, modality: str, config: AugmentConfig, uniform: Tensor, noise: Tensor
 ) -> Tensor:
-    """Change (n, channels, height, width) images, from 0 to 1, each in its own way."""
-    dice = _Dice(images, generator)
+    """Change (n, channels, height, width) images, from 0 to 1, as `Dice.throw` decided."""
+    dice = Dice(uniform, noise)
+    if config.polarity:
+        images = _flip_polarity(images, config.polarity, dice)
     if modality == INFRARED:
         curved = 1 - (1 - config.tone) * (1 - config.temperature)
     else:
@@ -42,15 +57,23 @@ def augment(
     return _erase(images, config.erase, dice)
 
 
-def _drop_colour(images: Tensor, config: AugmentConfig, dice: _Dice) -> Tensor:
+def _flip_polarity(images: Tensor, chance: float, dice: Dice) -> Tensor:
+    """A warm body is bright on dark whatever it wears; only its outline is the same."""
+    level = dice.between(0.1, 0.9)
+    folded = (images - level).abs() / torch.maximum(level, 1 - level)
+    images = torch.where(dice.chance(chance), folded, images)
+    return torch.where(dice.chance(chance), 1 - images, images)
+
+
+def _drop_colour(images: Tensor, config: AugmentConfig, dice: Dice) -> Tensor:
     mix, mixed = dice.between(0.01, 1, 3) ** 3, dice.chance(config.channels)
-    luma = images.new_tensor(_LUMA).view(1, 3, 1, 1)
+    luma = torch.cat([torch.full_like(mix[:, :1], share) for share in _LUMA], dim=1)
     weights = torch.where(mixed, mix / mix.sum(dim=1, keepdim=True), luma)
     grey = (images * weights).sum(dim=1, keepdim=True)
     return torch.where(mixed | dice.chance(config.grey), grey, images)
 
 
-def _curve(images: Tensor, chance: float, dice: _Dice) -> Tensor:
+def _curve(images: Tensor, chance: float, dice: Dice) -> Tensor:
     """A piecewise linear tone curve. Some are not monotonic: bands disagree on what is bright."""
     rising = F.pad(dice.between(0.15, 1.15, _KNOTS).cumsum(dim=1), (0, 0, 0, 0, 1, 0))
     curve = torch.lerp(dice.between(0, 0.15), dice.between(0.85, 1), rising / rising[:, -1:])
@@ -63,24 +86,23 @@ def _curve(images: Tensor, chance: float, dice: _Dice) -> Tensor:
     return values.view(images.shape)
 
 
-def _move(images: Tensor, dice: _Dice) -> Tensor:
+def _move(images: Tensor, dice: Dice) -> Tensor:
     """Mirror, zoom, shear and shift, as a detector's boxes and a walker's lean do."""
-    reach = images.new_tensor([0.085, 0.04, 0.085, 0, 0.035, 0.035]).view(1, 6, 1, 1)
-    affine = (dice.between(-1, 1, 6) * reach).view(-1, 2, 3)
+    reaches = (0.085, 0.04, 0.085, 0, 0.035, 0.035)
+    affine = torch.cat([dice.between(-reach, reach) for reach in reaches], dim=1).view(-1, 2, 3)
     affine += torch.eye(2, 3, device=images.device)
     affine[:, 0, 0] *= 1 - 2 * dice.chance(0.5).flatten()
     grid = F.affine_grid(affine, list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
-def _degrade(images: Tensor, chance: float, dice: _Dice) -> Tensor:
+def _degrade(images: Tensor, chance: float, dice: Dice) -> Tensor:
     blurred = F.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
     images = torch.lerp(images, blurred, dice.between(0, 1) * dice.chance(chance))
-    noise = torch.empty_like(images[:, :1]).normal_(generator=dice.generator)
-    return torch.addcmul(images, noise, dice.between(0, 0.06) * dice.chance(chance))
+    return torch.addcmul(images, dice.noise, dice.between(0, 0.06) * dice.chance(chance))
 
 
-def _erase(images: Tensor, chance: float, dice: _Dice) -> Tensor:
+def _erase(images: Tensor, chance: float, dice: Dice) -> Tensor:
     down, across = (torch.linspace(0, 1, size, device=images.device) for size in images.shape[2:])
     rows = (down[:, None] - dice.between(0, 1)).abs() < dice.between(0.05, 0.2)
     columns = (across - dice.between(0, 1)).abs() < dice.between(0.1, 0.35)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,8 +10,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from cluster.errors import InputError, require
+from cluster.shards import blocks
+from cluster.vectors import Ints, numbered
 from reid.data.decode import Pixels, channels, decode, in_parallel
 from reid.data.table import Dataset
 from reid.progress import Progress, silent
@@ -29,6 +33,7 @@ class CachedImages:
         camera: Each image's camera, numbered from 0; unknown cameras share one number.
         person: Each image's identity, numbered from 0. Only supervised training is given it.
         digest: A hash of all the above and of the pixels.
+        held: The file's content, on a machine that does not have the file.
     """
 
     modality: str
@@ -38,24 +43,41 @@ class CachedImages:
     camera: NDArray[np.int64]
     person: NDArray[np.int64] | None
     digest: str
+    held: Pixels | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @cached_property
-    def _pixels(self) -> Pixels:
+    def pixels(self) -> Pixels:
+        """All of them, in the order of the file."""
+        if self.held is not None:
+            return self.held
         return np.memmap(self.file, np.uint8, "r").reshape(-1, *self.shape)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_pixels"}
+        return {name: value for name, value in vars(self).items() if name != "pixels"}
 
-    def read(self, images: NDArray[np.int64] | slice, device: torch.device) -> torch.Tensor:
-        """(n, channels, height, width) floats from 0 to 1. They travel to the device as bytes."""
-        return to_tensor(np.asarray(self._pixels[self.rows[images]]), device)
+    def reader(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """A function from image numbers, on the device, to `to_tensor`'s floats.
+
+        On a GPU with room for them, the images are moved there at once, so that no step waits.
+        """
+        if device.type == "cuda" and 4 * self.pixels.nbytes < torch.cuda.mem_get_info(device)[0]:
+            resident = torch.from_numpy(np.asarray(self.pixels[self.rows])).to(device)
+            return lambda images: to_tensor(resident[images], device)
+        return lambda images: self.read(images.cpu().numpy(), device)
+
+    def read(self, images: Ints | slice, device: torch.device) -> Tensor:
+        return to_tensor(np.asarray(self.pixels[self.rows[images]]), device)
+
+    def batches(self, images: Ints, size: int, device: torch.device) -> Iterator[Tensor]:
+        return (self.read(images[part], device) for part in blocks(slice(0, len(images)), size))
 
 
-def to_tensor(pixels: Pixels, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(pixels).to(device, non_blocking=True).permute(0, 3, 1, 2) / 255
+def to_tensor(pixels: Pixels | Tensor, device: torch.device) -> Tensor:
+    """(n, channels, height, width) floats from 0 to 1. They travel to the device as bytes."""
+    return torch.as_tensor(pixels).to(device, non_blocking=True).permute(0, 3, 1, 2) / 255
 
 
 def cache_images(
@@ -92,7 +114,7 @@ def cache_images(
         logger.warning("Left out %d of %d %s images:%s", len(faults), len(own), modality, named)
 
     rows = np.array(sorted(hashes, key=hashes.__getitem__))
-    camera = np.unique(dataset.codes("camera")[own[rows]], return_inverse=True)[1]
+    camera = numbered(dataset.codes("camera")[own[rows]])
     person = dataset.codes("person")[own[rows]] if dataset.has("person") else None
     facts = [
         *sorted(hashes.values()),

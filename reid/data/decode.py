@@ -1,26 +1,32 @@
 """The one decoder, which training, embedding and reports all use."""
 
+import io
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from cluster.errors import InputError
 from cluster.shards import blocks
 from reid.data.table import INFRARED
 
-Source = str | Path | Image.Image | NDArray[Any]
+Source = str | Path | bytes | Image.Image | NDArray[Any]
 Pixels = NDArray[np.uint8]
 T = TypeVar("T")
 
 MAX_PIXELS = 40_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+
+
+class TooLargeError(InputError):
+    """Past a stated limit, and refused before the work was done."""
 
 
 def channels(modality: str) -> int:
@@ -33,32 +39,57 @@ def decode(source: Source, modality: str, height: int, width: int) -> Pixels:
     Raises:
         InputError: The image is missing, damaged, or larger than `MAX_PIXELS`.
     """
+    with _opened(source, "L" if modality == INFRARED else "RGB") as image:
+        resized = image.resize((width, height), Image.Resampling.BICUBIC)
+    return np.asarray(resized).reshape(height, width, -1)
+
+
+def thumbnail(source: Source, height: int = 256, width: int = 256) -> bytes:
+    """A JPEG no larger than this, with none of the original's metadata."""
+    with _opened(source, "RGB") as image:
+        image.info.clear()
+        image.thumbnail((width, height))
+        image.save(buffer := io.BytesIO(), "JPEG", quality=92, subsampling=0)
+    return buffer.getvalue()
+
+
+@contextmanager
+def _opened(source: Source, mode: str) -> Iterator[Image.Image]:
+    """An upright 8-bit copy."""
     try:
-        if isinstance(source, str | Path):
-            with Image.open(source, formats=_FORMATS) as image:
-                return _pixels(image, modality, height, width)
-        if not isinstance(source, Image.Image):
+        if isinstance(source, str | Path | bytes):
+            file = io.BytesIO(source) if isinstance(source, bytes) else source
+            with Image.open(file, formats=_FORMATS) as image:
+                yield _plain(image, mode)
+        elif isinstance(source, Image.Image):
+            yield _plain(source, mode)
+        else:
             array = np.asarray(source)
             array = array[..., 0] if array.shape[2:] == (1,) else array
-            source = Image.fromarray(array if array.dtype == np.uint8 else _stretch(array))
-        return _pixels(source, modality, height, width)
-    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
-        name = source if isinstance(source, str | Path) else "an image"
-        raise InputError(f"Cannot read {name}: {error}") from error
+            yield _plain(
+                Image.fromarray(array if array.dtype == np.uint8 else _stretch(array)), mode
+            )
+    except Image.DecompressionBombError as error:
+        raise TooLargeError(
+            f"Cannot read {_name(source)}: it exceeds the limit of {MAX_PIXELS} pixels."
+        ) from error
+    except (OSError, ValueError, TypeError, SyntaxError) as error:
+        unknown = isinstance(error, UnidentifiedImageError)
+        cause = f"it is empty, or not {', '.join(_FORMATS)}." if unknown else error
+        raise InputError(f"Cannot read {_name(source)}: {cause}") from error
 
 
-def _pixels(image: Image.Image, modality: str, height: int, width: int) -> Pixels:
+def _name(source: Source) -> str:
+    return str(source) if isinstance(source, str | Path) else "an image"
+
+
+def _plain(image: Image.Image, mode: str) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
-        raise ValueError(
-            f"its {image.width}x{image.height} pixels exceed the limit of {MAX_PIXELS}"
-        )
+        raise Image.DecompressionBombError
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_stretch(np.asarray(image)))
-    image = image.convert("L" if modality == INFRARED else "RGB")
-    return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)).reshape(
-        height, width, -1
-    )
+    return image if image.mode == mode else image.convert(mode)
 
 
 def _stretch(values: NDArray[Any]) -> Pixels:

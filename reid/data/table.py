@@ -28,6 +28,7 @@ class Row(NamedTuple):
     person: int | str | None = None
     camera: int | str | None = None
     split: str | None = None
+    time: str | None = None
 
 
 @dataclass(frozen=True)

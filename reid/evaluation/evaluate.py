@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cluster.errors import InputError, require
-from cluster.vectors import Floats, Ints, unit_rows
+from cluster.vectors import Floats, Ints, canonical_order, unit_rows
 from reid.data.embeddings import read_embeddings, read_paths
 from reid.data.readers import read_dataset
 from reid.data.table import Dataset
@@ -22,7 +22,6 @@ from reid.evaluation.protocols import Setting, Trial
 from reid.models.anfi import Head
 from reid.progress import Progress, silent
 from reid.ranking import RANKERS, distance_blocks, ranker_named
-from reid.ranking.block import canonical_order
 from reid.training.anfi import fit_anfi
 
 MODES = ("standard", "1shot", "hard")
@@ -173,7 +172,7 @@ def evaluate(
 
 
 def _head_from_training_rows(file: Path, dataset: Dataset) -> Head | None:
-    """Trained without their people. With no such rows, each gallery trains a head of its own."""
+    """Trained without their people. With no such rows, w is a constant."""
     if not dataset.has("split"):
         return None
     training = dataset.for_training()

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cluster.errors import InputError, require
 from cluster.shards import in_threads
-from cluster.vectors import Floats, Ints, per_row
+from cluster.vectors import Floats, Ints, numbered, per_row
 
 RANKS = (1, 5, 10, 20)
 
@@ -81,8 +81,8 @@ class Identities(NamedTuple):
             )
             camera = camera.astype(float).astype(np.int64)
         else:
-            camera = np.unique(camera, return_inverse=True)[1]
-        person = np.unique(person, return_inverse=True)[1]
+            camera = numbered(camera)
+        person = numbered(person)
         cut = shape[0]
         return cls(person[:cut], person[cut:], camera[:cut], camera[cut:], rule)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from reid.config import LossConfig
-from reid.losses.anfi import anfi_terms
+from reid.losses.anfi import anfi_terms, simulate
 from reid.losses.cross_modal import block_contrast, prototype_distillation
 from reid.losses.qgm import modality_association, noise_suppression, pairwise_margin
 from reid.models.anfi import Head
@@ -26,9 +26,13 @@ class Objective:
     """Embeddings and labels are keyed by modality, and hold the batch of all workers together."""
 
     def __init__(
-        self, config: LossConfig, targets: Mapping[str, Targets], head: Head | None = None
+        self,
+        config: LossConfig,
+        targets: Mapping[str, Targets],
+        head: Head | None = None,
+        images_per_block: int = 4,
     ) -> None:
-        self.config, self.targets, self.head = config, targets, head
+        self.config, self.targets, self.head, self._each = config, targets, head, images_per_block
         self._weights = {
             name: weight
             for key, weight in (vars(config) | (vars(head.config) if head else {})).items()
@@ -95,8 +99,10 @@ class Objective:
         memories = torch.cat([side.memory for side in self.targets.values()])
         sums = memories.new_zeros((len(memories), memories.shape[1]))
         prototypes = F.normalize(sums.index_add_(0, self._node_block, memories))
-        k = head.config.k or len(blocks[0]) // len(blocks[0].unique()) + 1
-        return anfi_terms(head, batch, torch.cat(blocks), prototypes, len(blocks[0]), k, generator)
+        labels, gallery, k = torch.cat(blocks), len(blocks[0]), self._each
+        return anfi_terms(
+            head, simulate(head.config, batch, labels, prototypes, gallery, k, generator)
+        )
 
     @staticmethod
     def _sides(parts: list[Tensor]) -> Tensor:

@@ -9,50 +9,62 @@ from torch.nn import functional as F
 from cluster.shards import blocks
 from reid.config import AnfiConfig
 
-_STATISTICS, _HIDDEN = 8, 32
+_STATISTICS, _HIDDEN = 10, 32
+_UNTRAINED_LOGIT = -1.4  # w = 0.2
+
+
+class Lists(NamedTuple):
+    """Each row's k neighbours, and its cosines to them. The first is the row itself; the others
+    are gallery rows. A query's own number lies beyond the gallery's."""
+
+    indices: Tensor
+    cosines: Tensor
 
 
 class Relations(NamedTuple):
-    """Each row's k neighbours, itself first, and how it relates to them. All are (n, k)."""
+    """How each row relates to its neighbours. All are (n, k); `mutual` ones list it in turn."""
 
     indices: Tensor
     cosines: Tensor
     overlap: Tensor
+    mutual: Tensor
     affinity: Tensor
     discrepancy: Tensor
 
-    def take(self, rows: slice) -> "Relations":
-        return Relations(*(part[rows] for part in self))
-
-    def features(
-        self, nodes: Tensor, affinity: Tensor, discrepancy: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Eq. 4 and 8 under these weights: the affinity feature, and the discrepancy feature."""
+    def features(self, rows: Tensor, gallery: Tensor) -> tuple[Tensor, Tensor]:
+        """Eq. 4 and 8: the affinity feature, and the discrepancy feature."""
+        others = F.pad(self.indices[:, 1:], (1, 0))  # no bag may be empty, so one of no weight
         near, away = (
-            F.embedding_bag(self.indices, nodes, mode="sum", per_sample_weights=weights)
-            for weights in (affinity, discrepancy)
+            weights[:, :1] * rows
+            + F.embedding_bag(
+                others, gallery, mode="sum", per_sample_weights=F.pad(weights[:, 1:], (1, 0))
+            )
+            for weights in (self.affinity, self.discrepancy)
         )
-        return near, nodes[self.indices[:, 0]] - away
+        return near, rows - away
 
 
-def relate(indices: Tensor, cosines: Tensor, tau: float, sign: int) -> Relations:
+def relate(lists: Lists, gallery: Lists, tau: float, sign: int) -> Relations:
     """Affinity follows the cosine; discrepancy, the overlap of the two neighbourhoods."""
-    affinity, (count, k) = (cosines / tau).softmax(dim=1), indices.shape
+    (indices, cosines), (count, k) = lists, lists.indices.shape
+    affinity = (cosines / tau).softmax(dim=1)
     unit, (ordered, order) = F.normalize(affinity), indices.sort(dim=1)
-    overlaps = []
+    overlaps, mutual = [], []
     for rows in blocks(slice(0, count), max(1, (1 << 21) // k**2)):
         # Look each neighbour's neighbours up in the row's own sorted list.
-        theirs = indices[indices[rows]].flatten(1)
-        place = torch.searchsorted(ordered[rows], theirs).clamp_(max=k - 1)
+        theirs, their_cosines = (part[indices[rows, 1:]] for part in gallery)
+        place = torch.searchsorted(ordered[rows], theirs.flatten(1)).clamp_(max=k - 1)
         own = unit[rows].gather(1, order[rows].gather(1, place))
-        shared = own * (ordered[rows].gather(1, place) == theirs)
-        overlaps.append((shared.view(-1, k, k) * unit[indices[rows]]).sum(dim=2))
-    overlap = torch.cat(overlaps)
-    return Relations(indices, cosines, overlap, affinity, (sign * overlap / tau).softmax(dim=1))
+        shared = (own * (ordered[rows].gather(1, place) == theirs.flatten(1))).view(theirs.shape)
+        overlaps.append((shared * F.normalize((their_cosines / tau).softmax(2), dim=2)).sum(dim=2))
+        mutual.append((theirs == indices[rows, :1, None]).any(dim=2).float())
+    overlap, listed = (F.pad(torch.cat(parts), (1, 0), value=1) for parts in (overlaps, mutual))
+    discrepancy = (sign * overlap / tau).softmax(dim=1)
+    return Relations(indices, cosines, overlap, listed, affinity, discrepancy)
 
 
 class Head(nn.Module):
-    """Predicts w, each row's share of discrepancy, and mixes its two features by it."""
+    """Predicts w, each row's share of discrepancy. Until it is trained, w is a constant."""
 
     def __init__(self, config: AnfiConfig, dim: int, seed: int = 0) -> None:
         super().__init__()
@@ -61,24 +73,26 @@ class Head(nn.Module):
             torch.manual_seed(seed)
             width = 2 * dim if config.inputs == "features" else _STATISTICS
             self.hidden, self.output = nn.Linear(width, _HIDDEN), nn.Linear(_HIDDEN, 1)
-        nn.init.constant_(self.output.bias, -1)
+        nn.init.zeros_(self.output.weight)
+        nn.init.constant_(self.output.bias, _UNTRAINED_LOGIT)
 
-    def forward(self, nodes: Tensor, relations: Relations) -> tuple[Tensor, Tensor]:
-        """The unit-length mixed features, and w as (n, 1)."""
-        near, away = relations.features(nodes, relations.affinity, relations.discrepancy)
+    def forward(
+        self, near: Tensor, away: Tensor, relations: Relations, discrepancy: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """The unit-length mix of the two features, and w as (n, 1)."""
         if self.config.inputs == "features":
             inputs = 10 * torch.cat([near, away], dim=1)
         else:
-            inputs = 4 * (_statistics(relations, near) - 0.5)
-        w = self.output(self.hidden(inputs).relu()).sigmoid()
+            inputs = 4 * (_statistics(near, away, relations) - 0.5)
+        w = self.output(self.hidden(inputs).relu()).sigmoid() * discrepancy
         return F.normalize(near.lerp(away, w)), w
 
 
-def _statistics(relations: Relations, near: Tensor) -> Tensor:
+def _statistics(near: Tensor, away: Tensor, relations: Relations) -> Tensor:
     """How close, and how closely knit, a neighbourhood is; in no way who is in it."""
     k = relations.indices.shape[1]
-    columns = [near.norm(dim=1), torch.full_like(near[:, 0], 2 / k)]
+    columns = [near.norm(dim=1), away.norm(dim=1), torch.full_like(near[:, 0], 2 / k)]
     for values in (relations.cosines, relations.overlap):
         others = values[:, min(1, k - 1) :]
         columns += [others.amax(dim=1), others.mean(dim=1), others.amin(dim=1)]
-    return torch.stack(columns, dim=1)
+    return torch.stack([*columns, relations.mutual[:, min(1, k - 1) :].mean(dim=1)], dim=1)

@@ -1,15 +1,17 @@
 """Images to embeddings, with a trained model."""
 
-from collections.abc import Iterable, Sequence
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional as F
 
 from cluster.errors import require
 from cluster.vectors import Floats
@@ -17,7 +19,7 @@ from reid.data.cache import to_tensor
 from reid.data.decode import Source, decode, in_parallel
 from reid.data.table import MODALITIES, Dataset
 from reid.models.network import Network, default_device, mixed_precision
-from reid.models.store import load_model
+from reid.models.store import load_model, save_model
 from reid.progress import Progress, silent
 
 
@@ -28,15 +30,21 @@ def batch_size(network: Network) -> int:
 
 
 @torch.inference_mode()
-def embed_batch(
-    network: Network, images: Tensor, modality: str, *, mirror: bool, mixed: bool = True
+def embed_batches(
+    network: Network,
+    embed: Callable[[Tensor], Tensor],
+    batches: Iterable[Tensor],
+    count: int,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+    mixed: bool = True,
 ) -> Floats:
-    """Embed with a network in eval mode; with `mirror`, averaging each image with its mirror."""
+    """Apply `embed`, a call of `network` in eval mode, to `count` images in all."""
+    embeddings, done = torch.empty((count, network.dim), device=network.device), 0
     with mixed_precision(network.device, mixed):
-        embeddings = network({modality: images})
-        if mirror:
-            embeddings = F.normalize(embeddings + network({modality: images.flip(3)}))
-    return embeddings.float().cpu().numpy()
+        for batch in batches:
+            embeddings[done : (done := done + len(batch))] = embed(batch)
+            progress(done, count)
+    return embeddings.cpu().numpy()
 
 
 class Embedder:
@@ -51,36 +59,56 @@ class Embedder:
         """Load a model's folder, or the folder of the run that made it."""
         return cls(*load_model(directory))
 
+    def save(self, directory: Path) -> None:
+        save_model(directory, self.network, self.trained)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that decides an embedding. ANFI's head does not."""
+        config, digest = self.network.config, hashlib.sha256()
+        digest.update(f"{config.backbone} {config.height} {config.width} {config.stripes}".encode())
+        for name, value in sorted(self.network.weights().items()):
+            if not name.startswith("head."):
+                digest.update(value.numpy().tobytes())
+        return digest.hexdigest()[:16]
+
     def embed(self, images: Iterable[Source], modality: str, progress: Progress = silent) -> Floats:
-        """Embed paths, PIL images or (height, width[, channels]) arrays, all of one modality.
+        """Embed paths, files' bytes, PIL images or (height, width[, channels]) arrays.
 
         Returns:
             (n, dim) float32 rows of unit length.
         """
         require(modality in MODALITIES, f"modality must be visible or infrared, not {modality!r}.")
         require(
-            not isinstance(images, str | Path | Image.Image)
+            not isinstance(images, str | Path | bytes | Image.Image)
             and not (isinstance(images, np.ndarray) and _is_one_image(images.shape)),
             "embed takes a list of images. Put a single one in brackets.",
         )
         sources, network = list(images), self.network
         size = network.config.height, network.config.width
         decoded = in_parallel(lambda source: decode(source, modality, *size), sources)
-        embeddings, done = np.empty((len(sources), network.dim), np.float32), 0
-        while pixels := list(islice(decoded, batch_size(network))):
-            batch = to_tensor(np.stack(pixels), network.device)
-            rows = slice(done, done := done + len(pixels))
-            embeddings[rows] = embed_batch(network, batch, modality, mirror=True)
-            progress(f"Embedding {modality} images", done, len(sources))
+        batches = iter(lambda: list(islice(decoded, batch_size(network))), [])
+        return embed_batches(
+            network,
+            partial(network.embed, modality=modality),
+            (to_tensor(np.stack(pixels), network.device) for pixels in batches),
+            len(sources),
+            partial(progress, f"Embedding {modality} images"),
+        )
+
+    def embed_each(
+        self, images: Sequence[Source], modalities: NDArray[Any], progress: Progress = silent
+    ) -> Floats:
+        """`embed`, with a modality for each image."""
+        embeddings = np.empty((len(images), self.network.dim), np.float32)
+        for modality in MODALITIES:
+            rows = np.flatnonzero(modalities == modality)
+            embeddings[rows] = self.embed([images[row] for row in rows], modality, progress)
         return embeddings
 
     def embed_dataset(self, dataset: Dataset, progress: Progress = silent) -> Floats:
         """Embed every row of an image table, in its order."""
-        embeddings = np.empty((len(dataset), self.network.dim), np.float32)
-        for modality in MODALITIES:
-            rows = dataset.column("modality") == modality
-            embeddings[rows] = self.embed(dataset.take(rows).files(), modality, progress)
-        return embeddings
+        return self.embed_each(dataset.files(), dataset.column("modality"), progress)
 
 
 def _is_one_image(shape: Sequence[int]) -> bool:

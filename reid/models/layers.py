@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 class NonLocal(nn.Module):
@@ -26,7 +27,6 @@ class NonLocal(nn.Module):
 
 def stripe_pool(maps: Tensor, stripes: int, power: int) -> Tensor:
     """The generalised mean of each horizontal stripe: (n, c, h, w) to (n, stripes * c)."""
-    values = maps.float() if power == 1 else maps.float().clamp_min(1e-6).pow(power)
-    bands = values.mean(dim=3).tensor_split(stripes, dim=2)
-    means = torch.cat([band.mean(dim=2) for band in bands], dim=1)
-    return means if power == 1 else means.pow(1 / power)
+    if power == 1:
+        return F.adaptive_avg_pool2d(maps.float(), (stripes, 1)).transpose(1, 2).flatten(1)
+    return (stripe_pool(maps.float().pow(power), stripes, 1) + 1e-12).pow(1 / power)

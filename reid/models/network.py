@@ -15,6 +15,7 @@ from reid.config import ModelConfig
 from reid.data.table import MODALITIES, VISIBLE
 from reid.models.anfi import Head
 from reid.models.layers import NonLocal, stripe_pool
+from reid.models.norm import GroupedNorm
 
 Batch = Mapping[str, Tensor]
 """Images by modality, each (n, 1 or 3, height, width) from 0 to 1. Outputs follow its order."""
@@ -45,13 +46,24 @@ class Trunk(nn.Module):
         stem = _adapt_resnet(backbone, config) if isinstance(backbone, ResNet) else nn.Identity()
         self.stems = nn.ModuleDict({modality: copy.deepcopy(stem) for modality in MODALITIES})
 
-    def forward(self, batch: Batch) -> Tensor:
-        streams = [
+    def forward(self, batch: Batch, groups: int = 1) -> Tensor:
+        """With `groups`, each modality has as many images, and batch norm sees them in parts."""
+        if groups == 1:
+            return self._pool(self._streams(batch))
+        with GroupedNorm(groups):
+            parts = zip(*(stream.chunk(groups) for stream in self._streams(batch)), strict=True)
+            pooled = self._pool([part for group in parts for part in group])
+        return pooled.unflatten(0, (groups, len(batch), -1)).transpose(0, 1).flatten(0, 2)
+
+    def _streams(self, batch: Batch) -> list[Tensor]:
+        return [
             self.stems[modality](
                 ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
             )
             for modality, images in batch.items()
         ]
+
+    def _pool(self, streams: list[Tensor]) -> Tensor:
         maps = self.backbone.forward_features(torch.cat(streams) if streams[1:] else streams[0])
         if maps.ndim == 3:  # a transformer's tokens
             rows = self.backbone.patch_embed.grid_size[0]
@@ -93,7 +105,13 @@ def _apply_non_local(block: Any, inputs: object, maps: Tensor) -> Tensor:
 
 
 class Network(nn.Module):
-    """Images to unit-length embeddings of `dim` numbers."""
+    """Images to unit-length embeddings of `dim` numbers.
+
+    Attributes:
+        centres: Each modality's mean embedding over the training images.
+    """
+
+    centres: Tensor
 
     def __init__(self, backbone: nn.Module, config: ModelConfig) -> None:
         super().__init__()
@@ -103,6 +121,7 @@ class Network(nn.Module):
             self.dim: int = self.trunk.eval()({VISIBLE: blank}).shape[1]
         self.neck = nn.BatchNorm1d(self.dim)
         self.neck.bias.requires_grad_(False)
+        self.register_buffer("centres", torch.zeros(len(MODALITIES), self.dim))
         self.head: Head | None = None  # ANFI's, which ranks with these embeddings
         self.to(memory_format=torch.channels_last).train()
 
@@ -116,6 +135,18 @@ class Network(nn.Module):
     def finish(self, pooled: Tensor) -> Tensor:
         """The part after the trunk, which training applies to all workers' rows at once."""
         return F.normalize(self.neck(pooled))
+
+    def embed(self, images: Tensor, modality: str) -> Tensor:
+        """What users get: the mean with the mirror image's, less the modality's centre."""
+        mean = F.normalize(self({modality: images}) + self({modality: images.flip(3)}))
+        # A trace of the centre is left, so that an image exactly like it keeps a direction.
+        return F.normalize(mean - 0.999 * self.centres[MODALITIES.index(modality)])
+
+    @torch.no_grad()
+    def tie_stems(self) -> None:
+        """Average the stems' weights. With no matches between them, they would drift apart."""
+        for weights in zip(*(stem.parameters() for stem in self.trunk.stems.values()), strict=True):
+            weights[1].copy_(weights[0].lerp_(weights[1], 0.5))
 
     def keep_one_stem(self, modality: str) -> None:
         """For training on one modality: the other has no images to train a stem of its own."""

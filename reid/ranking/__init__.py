@@ -1,7 +1,7 @@
 """Every ranker behind two calls: `distances` for the whole matrix, `rank` for the best few."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +10,18 @@ from numpy.typing import ArrayLike, NDArray
 from cluster.errors import require
 from cluster.neighbours import nearest
 from cluster.shards import blocks
-from cluster.vectors import Floats, per_row, unit_pair
+from cluster.vectors import Floats, numbered, per_row, unit_pair
 from reid.ranking.aim import aim
 from reid.ranking.anfi import anfi
 from reid.ranking.block import block
-from reid.ranking.common import Distances, Images, cosine_distances, require_counts
+from reid.ranking.common import (
+    Distances,
+    Images,
+    cosine_distances,
+    groups,
+    require_counts,
+    smallest,
+)
 from reid.ranking.propagation import cheb_gr, gcr
 from reid.ranking.reciprocal import ca_jaccard, k_reciprocal
 
@@ -75,7 +82,7 @@ def distances(
     """
     images = _checked(query, gallery, ranker, settings)
     matrix = np.empty((len(images.query), len(images.gallery)), np.float32)
-    for rows, part in _blocks(images, ranker, settings):
+    for rows, part in row_blocks(images, ranker, settings):
         matrix[rows] = part
     return matrix
 
@@ -85,7 +92,7 @@ def distance_blocks(
 ) -> Iterator[Floats]:
     """The rows of `distances`, a block at a time."""
     images = _checked(query, gallery, ranker, settings)
-    return (part for _, part in _blocks(images, ranker, settings))
+    return (part for _, part in row_blocks(images, ranker, settings))
 
 
 def rank(
@@ -102,11 +109,8 @@ def rank(
         return found.indices.astype(np.int64), np.divide(found.distances, 2)
     shape = len(images.query), min(top, len(images.gallery))
     indices, values = np.empty(shape, np.int64), np.empty(shape, np.float32)
-    for rows, part in _blocks(images, ranker, settings):
-        for row, line in enumerate(part, rows.start):
-            near = np.flatnonzero(line <= np.partition(line, shape[1] - 1)[shape[1] - 1])
-            indices[row] = near[np.argsort(line[near], kind="stable")[: shape[1]]]
-            values[row] = line[indices[row]]
+    for rows, part in row_blocks(images, ranker, settings):
+        indices[rows], values[rows] = smallest(part, top)
     return indices, values
 
 
@@ -119,30 +123,23 @@ def checked_images(
 ) -> Images:
     rows = unit_pair(query, gallery, ("query", "gallery"))
 
-    def numbered(*parts: tuple[ArrayLike | None, int, str]) -> NDArray[np.int64] | None:
+    def codes(*parts: tuple[ArrayLike | None, int, str]) -> NDArray[np.int64] | None:
         given = [
             per_row(values, count, name) for values, count, name in parts if values is not None
         ]
-        return (
-            np.unique(np.concatenate(given), return_inverse=True)[1]
-            if len(given) == len(parts)
-            else None
-        )
+        return numbered(np.concatenate(given)) if len(given) == len(parts) else None
 
     queries, size = map(len, rows)
-    camera = numbered(
+    camera = codes(
         (query_camera, queries, "query_camera"), (gallery_camera, size, "gallery_camera")
     )
-    return Images(*rows, camera, numbered((gallery_modality, size, "gallery_modality")))
+    modality = codes((gallery_modality, size, "gallery_modality"))
+    group = groups(size, codes((gallery_camera, size, "gallery_camera")), modality)
+    return Images(*rows, group, camera, modality)
 
 
-def _checked(query: ArrayLike, gallery: ArrayLike, ranker: str, settings: dict[str, Any]) -> Images:
-    """Check the input, and move what describes the images out of `settings`."""
+def check_settings(ranker: str, settings: Mapping[str, Any]) -> None:
     known = ranker_named(ranker).settings
-    facts = [
-        settings.pop(name, None) for name in ("query_camera", "gallery_camera", "gallery_modality")
-    ]
-    images = checked_images(query, gallery, *facts)
     for name, value in settings.items():
         require(
             name in known, f"{ranker} has no setting {name}; it has {', '.join(known) or 'none'}."
@@ -151,10 +148,18 @@ def _checked(query: ArrayLike, gallery: ArrayLike, ranker: str, settings: dict[s
         plain = value.item() if isinstance(value, np.generic) else value
         fits = isinstance(plain, kind) or (isinstance(plain, int) and isinstance(0.5, kind))
         require(fits, f"{name} must be {getattr(kind, '__name__', kind)}, not {value!r}.")
-    return images
 
 
-def _blocks(
+def _checked(query: ArrayLike, gallery: ArrayLike, ranker: str, settings: dict[str, Any]) -> Images:
+    """Check the input, and move what describes the images out of `settings`."""
+    facts = [
+        settings.pop(name, None) for name in ("query_camera", "gallery_camera", "gallery_modality")
+    ]
+    check_settings(ranker, settings)
+    return checked_images(query, gallery, *facts)
+
+
+def row_blocks(
     images: Images, ranker: str, settings: dict[str, Any]
 ) -> Iterator[tuple[slice, Floats]]:
     if len(images.query) and len(images.gallery):

@@ -4,23 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.nn import functional as F
 
 from cluster.errors import require
 from cluster.neighbours import nearest
 from cluster.shards import blocks
-from cluster.vectors import Floats, Ints
+from cluster.shortlist import Neighbours
+from cluster.vectors import Floats, Ints, unit_rows
 from reid.config import AnfiConfig
-from reid.models.anfi import Head, relate
-from reid.ranking.anfi_fit import fit_head
-from reid.ranking.block import canonical_order, gallery_blocks
+from reid.models.anfi import Head, Lists, relate
 from reid.ranking.common import Distances, Images, cosine_distances, require_counts
+from reid.ranking.structure import Blocks
 
 _LARGEST_K = 64  # the overlaps cost k squared for each image
 
 
 class Mixed(NamedTuple):
-    """For the gallery's rows and then the queries': features, w, and neighbours among them."""
+    """Some rows' features and w, and their neighbours: the row itself, then gallery rows."""
 
     features: Floats
     w: Floats
@@ -34,64 +33,72 @@ def anfi(
     k: int | None = None,
     tau: float | None = None,
     discrepancy: bool = True,
+    damping: bool = True,
 ) -> Distances:
     """Adaptive neighbour feature interaction (arXiv 2607.25407), as reconstructed.
 
     Args:
-        head: A model's `Embedder.head`, or `reid.fit_anfi`'s result. If None, one is trained on
-            the gallery's own clusters.
-        k: Neighbours, the image itself included. By default, one more than the gallery's images
-            per block; or 1, which is plain cosine, if it has no blocks.
+        head: A model's `Embedder.head`, or `reid.fit_anfi`'s result. If None, w is a constant.
+        k: Neighbours, the image itself included. By default, the head's, or the gallery's images
+            per block: 1, which is plain cosine, if it has no blocks.
         tau: By default, the one that the head was trained with.
-        discrepancy: If False, affinity alone, which needs no head.
+        discrepancy: If False, affinity alone.
+        damping: Our addition. If False, embeddings are mixed as they are, as in the paper.
     """
-    features = mix(images, head, k, tau, discrepancy).features
-    return cosine_distances(features[len(images.gallery) :], features[: len(images.gallery)])
+    mixer = Mixer(images.blocks, head, k, tau, discrepancy, damping)
+    return cosine_distances(mixer.mix(images.query).features, mixer.gallery.features)
 
 
-def mix(
-    images: Images,
-    head: Head | None = None,
-    k: int | None = None,
-    tau: float | None = None,
-    discrepancy: bool = True,
-) -> Mixed:
-    require_counts(k=k)
-    require(k is None or k <= 4 * _LARGEST_K, f"k must be at most {4 * _LARGEST_K}, not {k}.")
-    require(tau is None or tau > 0, f"tau must be above 0, not {tau}.")
-    gallery, dim = images.gallery, images.gallery.shape[1]
-    require(
-        head is None or head.config.inputs != "features" or head.dim == dim,
-        f"This head was trained on embeddings of another width than {dim}.",
-    )
-    if k is None or (discrepancy and head is None):
-        node = gallery_blocks(images).node
-        size = len(node) / (node.max() + 1)
-        k = k or (1 if size == 1 else min(round(size) + 1, _LARGEST_K))
-        if discrepancy and head is None and k > 1:
-            order, config = canonical_order(gallery), AnfiConfig(tau=tau or AnfiConfig.tau)
-            head = fit_head(gallery[order], node[order], np.zeros(len(node), int), config)
-    config = head.config if head else AnfiConfig()
-    indices, cosines = _neighbours(images, min(k, len(gallery)))
-    relations = relate(indices, cosines, tau or config.tau, config.sign)
-    nodes = torch.from_numpy(np.concatenate([gallery, images.query]))
-    features, w = torch.empty_like(nodes), torch.zeros(len(nodes), 1)
-    with torch.no_grad():
-        for rows in blocks(slice(0, len(nodes)), 4096):
-            part = relations.take(rows)
-            if head and discrepancy:
-                features[rows], w[rows] = head(nodes, part)
-            else:
-                features[rows] = F.normalize(part.features(nodes, part.affinity, part.affinity)[0])
-    return Mixed(features.numpy(), w.numpy()[:, 0], indices.numpy())
+class Mixer:
+    """A mixed `gallery`, against which queries can be mixed. The settings are `anfi`'s."""
 
+    def __init__(
+        self,
+        gallery: Blocks,
+        head: Head | None = None,
+        k: int | None = None,
+        tau: float | None = None,
+        discrepancy: bool = True,
+        damping: bool = True,
+    ) -> None:
+        require_counts(k=k)
+        require(k is None or k <= 4 * _LARGEST_K, f"k must be at most {4 * _LARGEST_K}, not {k}.")
+        require(tau is None or tau > 0, f"tau must be above 0, not {tau}.")
+        count, dim = gallery.rows.shape
+        require(
+            head is None or head.config.inputs != "features" or head.dim == dim,
+            f"This head was trained on embeddings of another width than {dim}.",
+        )
+        self._head, self._discrepancy = head or Head(AnfiConfig(), dim), discrepancy
+        self._tau = tau or self._head.config.tau
+        k = k or self._head.config.k
+        self._k = min(k or min(round(count / len(gallery.sizes)), _LARGEST_K), count)
+        self._damp = gallery.damping if damping else unit_rows
+        self._rows = gallery.damped_rows if damping else gallery.rows
+        found = gallery.neighbours(self._k) if damping else nearest(self._rows, k=self._k)
+        self._lists = self._itself_first(found, 0)
+        self._nodes = torch.tensor(self._rows)
+        self.gallery = self._mix(self._nodes, self._lists)
 
-def _neighbours(images: Images, k: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each row itself, then its `k - 1` nearest other gallery rows; and their cosines."""
-    among, asked = nearest(images.gallery, k=k), nearest(images.query, images.gallery, k=k)
-    indices, distances = (np.vstack(parts) for parts in zip(among, asked, strict=True))
-    own = np.arange(len(indices))[:, None]
-    others = np.argsort(indices == own, axis=1, kind="stable")[:, : k - 1]
-    indices = np.hstack([own, np.take_along_axis(indices, others, 1)])
-    distances = np.pad(np.take_along_axis(distances, others, 1), ((0, 0), (1, 0)))
-    return torch.from_numpy(indices), torch.from_numpy(1 - distances / 2)
+    def mix(self, queries: Floats) -> Mixed:
+        rows = self._damp(queries)
+        lists = self._itself_first(nearest(rows, self._rows, k=self._k), len(self._rows))
+        return self._mix(torch.tensor(rows), lists)
+
+    @torch.no_grad()
+    def _mix(self, rows: torch.Tensor, lists: Lists) -> Mixed:
+        features, w = torch.empty_like(rows), torch.empty(len(rows), 1)
+        for part in blocks(slice(0, len(rows)), 4096):
+            own = Lists(lists.indices[part], lists.cosines[part])
+            relations = relate(own, self._lists, self._tau, self._head.config.sign)
+            near, away = relations.features(rows[part], self._nodes)
+            features[part], w[part] = self._head(near, away, relations, self._discrepancy)
+        return Mixed(features.numpy(), w.numpy()[:, 0], lists.indices.numpy())
+
+    def _itself_first(self, found: Neighbours, start: int) -> Lists:
+        """Each row itself, numbered from `start`, then its `k - 1` nearest other gallery rows."""
+        own = start + np.arange(len(found.indices))[:, None]
+        others = found.reordered(np.argsort(found.indices == own, axis=1, kind="stable"))
+        indices = np.hstack([own, others.indices[:, : self._k - 1]])
+        cosines = np.pad(others.cosines[:, : self._k - 1], ((0, 0), (1, 0)), constant_values=1)
+        return Lists(torch.from_numpy(indices), torch.from_numpy(cosines))

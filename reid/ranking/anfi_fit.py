@@ -1,17 +1,21 @@
 """Training ANFI's head alone, on frozen embeddings."""
 
+from collections.abc import Iterator
+from itertools import cycle, islice
+
 import numpy as np
 import torch
 
 import cluster
 from cluster.errors import require
-from cluster.vectors import Floats, Ints
+from cluster.vectors import Floats, Ints, numbered
 from reid.config import AnfiConfig
-from reid.losses.anfi import anfi_terms
+from reid.losses.anfi import Episode, anfi_terms, simulate
 from reid.models.anfi import Head
+from reid.ranking.structure import Blocks
 
-_IMAGES_PER_PERSON = (2, 3, 4, 6, 8, 12)
-_GALLERY, _PEOPLE = 384, 96
+_IMAGES_PER_PERSON = (2, 3, 3, 4, 6, 10)
+_EPISODES, _GALLERY, _PEOPLE, _QUERIES = 24, 300, 96, 3
 
 
 def fit_head(rows: Floats, labels: Ints, modality: Ints, config: AnfiConfig, seed: int = 0) -> Head:
@@ -22,35 +26,38 @@ def fit_head(rows: Floats, labels: Ints, modality: Ints, config: AnfiConfig, see
         labels: (n,) people or blocks; negative ones are left out.
         modality: (n,) numbers. With only one, queries are the images that a gallery leaves.
     """
-    known = np.flatnonzero(labels >= 0)
-    require(len(known), "ANFI's head cannot be trained: every embedding is an outlier.")
-    order = known[np.argsort(labels[known], kind="stable")]
-    members = np.split(order, np.unique(labels[order], return_index=True)[1][1:])
-    prototypes = torch.from_numpy(cluster.centroids(rows, labels))
-    head, rng = Head(config, rows.shape[1], seed), np.random.default_rng(seed)
-    optimiser, dice = torch.optim.Adam(head.parameters(), 1e-2), torch.Generator().manual_seed(seed)
+    known = labels >= 0
+    require(known.any(), "ANFI's head cannot be trained: every embedding is an outlier.")
+    blocks = Blocks(rows[known], modality[known], numbered(labels[known]))
+    head = Head(config, rows.shape[1], seed)
+    optimiser = torch.optim.Adam(head.parameters(), 2e-3)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, config.steps)
-    for _ in range(config.steps):
-        each, side = int(rng.choice(_IMAGES_PER_PERSON)), modality[rng.choice(known)]
-        people = rng.permutation(len(members))[: min(_PEOPLE, _GALLERY // each)]
-        gallery, queries = [], []
-        for person in people:
-            own = rng.permutation(members[person])
-            gallery.append(own[modality[own] == side][: rng.integers(each // 2, 3 * each // 2) + 1])
-            other = own[modality[own] != side]
-            queries.append((other if len(other) else own[len(gallery[-1]) :])[:4])
-        parts, size = gallery + queries, sum(map(len, gallery))
-        if size < 2:
-            continue
-        batch = torch.from_numpy(rows[np.concatenate(parts)])
-        targets = torch.from_numpy(
-            np.tile(np.arange(len(people)), 2).repeat([len(p) for p in parts])
-        )
-        k = config.k or round(size / len(people)) + 1
+    for episode in islice(cycle(_episodes(blocks, config, seed)), config.steps):
         with torch.enable_grad():
-            terms = anfi_terms(head, batch, targets, prototypes[people], size, k, dice)
+            terms = anfi_terms(head, episode)
             (terms["id"] + config.lambda_rr * terms["rr"]).backward()
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
     return head
+
+
+def _episodes(blocks: Blocks, config: AnfiConfig, seed: int) -> Iterator[Episode]:
+    rows, modality = blocks.damped_rows, blocks.group
+    members = np.split(np.argsort(blocks.label, kind="stable"), blocks.sizes.cumsum()[:-1])
+    prototypes = torch.from_numpy(cluster.centroids(rows, blocks.label))
+    rng, dice = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
+    for each in np.resize(_IMAGES_PER_PERSON, _EPISODES).tolist():
+        people = rng.permutation(len(members))[: min(_PEOPLE, _GALLERY // each)]
+        side, gallery, queries = rng.choice(modality), [], []
+        for person in people:
+            own = rng.permutation(members[person])
+            gallery.append(own[modality[own] == side][: rng.integers(each // 2, 3 * each // 2) + 1])
+            other = own[modality[own] != side]
+            queries.append((other if len(other) else own[len(gallery[-1]) :])[:_QUERIES])
+        parts, size = gallery + queries, sum(map(len, gallery))
+        if size >= 2:
+            batch = torch.from_numpy(rows[np.concatenate(parts)])
+            labels = np.tile(np.arange(len(people)), 2).repeat([len(part) for part in parts])
+            k = max(2, round(size / len(people) * rng.uniform(0.7, 1.3)))
+            yield simulate(config, batch, torch.tensor(labels), prototypes[people], size, k, dice)

@@ -1,7 +1,8 @@
 """What the rankers share: their input, their output, and a few sparse helpers."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -10,6 +11,7 @@ from cluster.errors import InputError, require
 from cluster.neighbours import nearest
 from cluster.shards import blocks
 from cluster.vectors import Floats, Ints, unit_rows
+from reid.ranking.structure import Blocks
 
 Distances = Callable[[slice], Floats]
 """A prepared ranker: takes some queries, and returns their distances to the whole gallery."""
@@ -17,25 +19,22 @@ Distances = Callable[[slice], Floats]
 MOST_EDGES = 100_000_000
 
 
-class Images(NamedTuple):
+@dataclass(frozen=True)
+class Images:
     """Unit-length embeddings, and what else is known of them as numbers from 0."""
 
     query: Floats
     gallery: Floats
+    gallery_group: Ints
     camera: Ints | None = None  # of the queries, then of the gallery
     gallery_modality: Ints | None = None
 
+    @cached_property
+    def blocks(self) -> Blocks:
+        return Blocks.find(self.gallery, self.gallery_group)
+
     def together(self) -> Floats:
         return unit_rows(np.concatenate([self.query, self.gallery]))
-
-    def gallery_groups(self) -> Ints:
-        """Which gallery images share a camera and a modality, as far as either is known."""
-        group = np.zeros(len(self.gallery), np.int64)
-        if self.camera is not None:
-            group += self.camera[len(self.query) :]
-        if self.gallery_modality is not None:
-            group += (group.max() + 1) * self.gallery_modality
-        return group
 
     def cameras(self, ranker: str) -> Ints:
         if self.camera is None or not self.camera.any():
@@ -43,6 +42,25 @@ class Images(NamedTuple):
                 f"{ranker} needs query_camera and gallery_camera, with two cameras or more."
             )
         return self.camera
+
+
+def groups(count: int, camera: Ints | None, modality: Ints | None) -> Ints:
+    """Which images share a camera and a modality, as far as either is known."""
+    group = np.zeros(count, np.int64)
+    for codes in (camera, modality):
+        if codes is not None:
+            group = group * (int(codes.max(initial=0)) + 1) + codes
+    return group
+
+
+def smallest(distances: Floats, top: int) -> tuple[Ints, Floats]:
+    """The columns of each row's `top` least distances, and those. Ties go to the lower column."""
+    top = min(top, distances.shape[1])
+    indices = np.empty((len(distances), top), np.int64)
+    for row, line in enumerate(distances):
+        near = np.flatnonzero(line <= np.partition(line, top - 1)[top - 1])
+        indices[row] = near[np.argsort(line[near], kind="stable")[:top]]
+    return indices, np.take_along_axis(distances, indices, 1)
 
 
 def cosine_distances(query: Floats, gallery: Floats) -> Distances:

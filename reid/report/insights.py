@@ -3,10 +3,11 @@
 import numpy as np
 from sklearn.manifold import TSNE
 
+from cluster.vectors import numbered
 from reid.evaluation.evaluate import Evaluation
 from reid.evaluation.tables import ranker_label
 from reid.ranking import RANKERS, checked_images
-from reid.ranking.anfi import Mixed, mix
+from reid.ranking.anfi import Mixed, Mixer
 from reid.report.page import Picture, chart
 
 _KS = (2, 4, 8, 16, 32)
@@ -26,7 +27,11 @@ def insights(evaluation: Evaluation) -> list[Picture]:
                 maps = [100 * bench.score(trial, setting.protocol, ranker, **t).map for t in tries]
                 axes.plot(_KS, maps, marker=".", label=f"{ranker_label(ranker)} ({name})")
     if "anfi" in evaluation.results:
-        mixed = mix(checked_images(**bench.arguments(trial)), **options["anfi"])
+        images = checked_images(**bench.arguments(trial))
+        mixer = Mixer(images.blocks, **options["anfi"])
+        mixed = Mixed(
+            *map(np.concatenate, zip(mixer.gallery, mixer.mix(images.query), strict=True))
+        )
         rows = np.concatenate([trial.gallery, trial.query])
         _weights(charts, mixed, bench.person[rows], len(trial.gallery))
         for title, features in (("before", bench.embeddings[rows]), ("after", mixed.features)):
@@ -55,7 +60,7 @@ def _map(
     if len(rows) < 4:
         return
     points = TSNE(perplexity=min(15, len(rows) - 1), random_state=0).fit_transform(features[rows])
-    colours = np.array([f"C{code}" for code in np.unique(person[rows], return_inverse=True)[1]])
+    colours = np.array([f"C{code}" for code in numbered(person[rows])])
     with chart(charts, title, "a colour for each person; crosses are queries", "") as axes:
         for marker, shown in (("o", rows < gallery), ("x", rows >= gallery)):
             axes.scatter(

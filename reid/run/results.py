@@ -3,18 +3,18 @@
 import json
 import logging
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cluster.errors import InputError
-from cluster.shards import blocks
 from reid.evaluation.evaluate import Bench, Evaluation, compare
 from reid.evaluation.protocols import settings
 from reid.files import replacing, write_text
 from reid.models.anfi import Head
-from reid.models.embedder import Embedder, batch_size, embed_batch
+from reid.models.embedder import Embedder, batch_size, embed_batches
 from reid.models.network import default_device
 from reid.models.store import save_model
 from reid.progress import Progress, silent
@@ -63,10 +63,10 @@ def _fit_head(run: Prepared, state: Checkpoint) -> Head:
         block = state.chosen_labels[f"{modality}.block"].numpy()
         stride = -(-sum(map(len, run.images.values())) // _HEAD_IMAGES)
         rows = np.flatnonzero((block >= 0) & (block % stride == 0))
-        for batch in blocks(slice(0, len(rows)), batch_size(network)):
-            pixels = images.read(rows[batch], network.device)
-            embeddings = embed_batch(network, pixels, modality, mirror=False)
-            parts.append((embeddings, block[rows[batch]], np.full(len(pixels), side)))
+        batches = images.batches(rows, batch_size(network), network.device)
+        embed = partial(network.embed, modality=modality)
+        embeddings = embed_batches(network, embed, batches, len(rows))
+        parts.append((embeddings, block[rows], np.full(len(rows), side)))
     embeddings, labels, sides = map(np.concatenate, zip(*parts, strict=True))
     return fit_head(embeddings, labels, sides, run.config.anfi, run.config.seed)
 
@@ -99,7 +99,7 @@ def _evaluate(run: Prepared, embedder: Embedder, progress: Progress) -> Evaluati
     try:
         chosen = settings(test)
         bench = Bench(test, embedder.embed_dataset(test, progress))
-        return compare(bench, chosen, progress=progress)
+        return compare(bench, chosen, options=run.config.ranker_options(), progress=progress)
     except InputError as error:  # a fault in the test split should not cost the trained model
         logger.warning("The model is saved, but has no scores. %s", error)
         return None

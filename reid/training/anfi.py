@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cluster.errors import require
-from cluster.vectors import per_row, unit_rows
+from cluster.vectors import numbered, per_row, unit_rows
 from reid.config import AnfiConfig, TrainConfig
 from reid.models.anfi import Head
 from reid.ranking.anfi_fit import fit_head
@@ -32,14 +32,13 @@ def fit_anfi(
     rows, config = unit_rows(embeddings), AnfiConfig(**settings)
     require(len(rows), "ANFI's head cannot be trained on no embeddings.")
 
-    def numbered(values: ArrayLike | None, name: str) -> np.ndarray:
-        given = np.zeros(len(rows)) if values is None else per_row(values, len(rows), name)
-        return np.unique(given, return_inverse=True)[1]
+    def codes(values: ArrayLike | None, name: str) -> np.ndarray:
+        return numbered(np.zeros(len(rows)) if values is None else per_row(values, len(rows), name))
 
-    side, people = numbered(modality, "modality"), numbered(labels, "labels")
+    side, people = codes(modality, "modality"), codes(labels, "labels")
     require(side.max() < 2, "modality must have at most two values.")
     if labels is None:
-        recipe, cameras = TrainConfig(), numbered(camera, "camera")
+        recipe, cameras = TrainConfig(), codes(camera, "camera")
         masks = {str(name): side == name for name in np.unique(side)}
         sides = {
             name: cluster_side(rows[mask], Known("given", cameras[mask], None), recipe, None)

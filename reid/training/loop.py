@@ -3,19 +3,20 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cluster.errors import InputError
-from cluster.shards import blocks
 from cluster.vectors import Floats
-from reid.config import TrainConfig
-from reid.data.augment import augment
+from reid.config import AugmentConfig, TrainConfig
+from reid.data.augment import Dice, augment
 from reid.data.cache import CachedImages
 from reid.losses.objective import Objective, Targets
-from reid.models.embedder import batch_size, embed_batch
+from reid.models.embedder import batch_size, embed_batches
 from reid.models.network import Network, mixed_precision
 from reid.progress import Progress, silent
 from reid.training.checkpoint import Checkpoint, Record
@@ -63,9 +64,17 @@ class Loop:
         if len(images) == 1:
             network.keep_one_stem(*images)
         self.optimiser = Optimiser(network, config.optimiser, config.epochs)
-        self._trunk = team.parallel(network.trunk)
+        self._readers = {m: side.reader(network.device) for m, side in images.items()}
+        self._trunk, self._augment, self._embedding = team.parallel(network.trunk), augment, network
+        if config.optimiser.compile and network.device.type == "cuda":
+            self.compile()
         batch = len(images) * config.batch.clusters * config.batch.images
         self.steps = config.steps or -(-sum(map(len, images.values())) // batch)
+
+    def compile(self, **options: Any) -> None:
+        """Fuse the many small operations of a step; `options` are `torch.compile`'s."""
+        calls: tuple[Any, ...] = self._trunk, self._augment, self._embedding
+        self._trunk, self._augment, self._embedding = (torch.compile(c, **options) for c in calls)
 
     def run(self, report: Reporter, resume: Checkpoint | None = None) -> Checkpoint:
         """Train to `config.epochs`, from the start or from a checkpoint. Returns the last one."""
@@ -85,93 +94,100 @@ class Loop:
         return state
 
     def train_epoch(self, epoch: int, labelling: Labelling) -> Record:
-        """Take the steps of `epoch`, counted from 1. Returns the mean of each loss term."""
-        start, config, device = time.perf_counter(), self.config, self.network.device
-        sampler = BatchSampler(labelling.sides, config.batch, self.team.size)
+        """Take the steps of `epoch`, counted from 1. Returns the mean of each loss term.
+
+        All that the steps need is put on the device first, so none of them waits for the host.
+        """
+        start, config = time.perf_counter(), self.config
+        on_device = partial(torch.tensor, device=self.network.device)
+        sampler, sides = BatchSampler(labelling.sides, config.batch), labelling.sides
+        rngs = [np.random.default_rng([config.seed, epoch, step]) for step in range(self.steps)]
+        draws = [sampler.draw(rng) for rng in rngs]
+        batches = {m: on_device(np.stack([draw[m] for draw in draws])) for m in sides}
+        clusters = {m: on_device(side.found.labels) for m, side in sides.items()}
         targets = {
-            m: Targets(*(torch.tensor(a, device=device) for a in (s.centroids, s.nodes, s.block)))
-            for m, s in labelling.sides.items()
+            m: Targets(*map(on_device, (side.centroids, side.nodes, side.block)))
+            for m, side in sides.items()
         }
-        loss, pace = config.loss, 1.0
-        if any(side.sparse for side in labelling.sides.values()):
-            # Single images teach little, so less of what the network knows is given up for them;
-            # and distillation, like matching, would pair them by chance.
-            loss, pace = replace(loss, lambda_distil=0), _SPARSE_PACE
-        objective = Objective(loss, targets, self.network.head)
-        generator, totals = torch.Generator(device), torch.zeros((), device=device)
+        # Single images teach little, so less of what the network knows is given up for them; and
+        # distillation, like matching, would pair them by chance.
+        sparse = any(side.sparse for side in sides.values())
+        loss = replace(config.loss, lambda_distil=0) if sparse else config.loss
+        changes = config.augment if sparse else replace(config.augment, polarity=0)
+        objective = Objective(loss, targets, self.network.head, config.batch.images)
+        generator, totals = torch.Generator(self.network.device), on_device(0.0)
         self.network.train()
-        for step in range(self.steps):
-            rng = np.random.default_rng([config.seed, epoch, step])
-            chosen = sampler.draw(rng)
-            generator.manual_seed(int(rng.integers(2**62)) + self.team.rank)
-            labels = {
-                m: torch.from_numpy(labelling.sides[m].found.labels[rows]).to(device)
-                for m, rows in chosen.items()
-            }
-            embeddings = self._forward(chosen, generator)
-            terms = objective(embeddings, labels, generator.manual_seed(int(rng.integers(2**62))))
+        for step, rng in enumerate(rngs):
+            chosen = {m: rows[step] for m, rows in batches.items()}
+            labels = {m: clusters[m][rows] for m, rows in chosen.items()}
+            generator.manual_seed(int(rng.integers(2**62)))
+            embeddings = self._forward(chosen, changes, generator)
+            terms = objective(embeddings, labels, generator)
             terms["loss"].backward()
-            self.optimiser.step(epoch - 1 + step / self.steps, pace)
+            self.optimiser.step(epoch - 1 + step / self.steps, _SPARSE_PACE if sparse else 1)
+            if sparse:
+                self.network.tie_stems()
             objective.remember(embeddings, labels)
             totals = totals + torch.stack(list(terms.values())).detach()
-            # Looking at the loss makes the host wait for a GPU, so it is not done at every step.
-            if (step % 16 == 0 or step + 1 == self.steps) and not totals.isfinite().all():
-                raise DivergedError(epoch)
             self.progress(
                 "Training", (epoch - 1) * self.steps + step + 1, config.epochs * self.steps
             )
+        if not totals.isfinite().all():
+            raise DivergedError(epoch)
+        self.team.average_statistics(self.network.trunk, config.batch.groups)
         names = [name if name == "loss" else f"loss_{name}" for name in terms]
         means = dict(zip(names, (totals / self.steps).tolist(), strict=True))
         return means | {"train_seconds": time.perf_counter() - start}
 
     def _forward(
-        self, chosen: Mapping[str, np.ndarray], dice: torch.Generator
+        self, chosen: Mapping[str, Tensor], changes: AugmentConfig, generator: torch.Generator
     ) -> dict[str, Tensor]:
         """Embed this worker's share of the batch, and return the embeddings of all of it."""
-        batch, device = {}, self.network.device
+        count, groups = (
+            self.config.batch.clusters * self.config.batch.images,
+            self.config.batch.groups,
+        )
+        share, batch = self.team.share(count, groups), {}
         for modality, rows in chosen.items():
-            images = self.images[modality].read(rows[self.team.share(len(rows))], device)
-            batch[modality] = augment(images, modality, self.config.augment, dice)
-        with mixed_precision(device, self.config.optimiser.mixed_precision):
-            shares = self._trunk(batch).split([len(images) for images in batch.values()])
-        counts = [len(rows) for rows in chosen.values()]
-        pooled = torch.cat(list(map(self.team.gather, shares, counts)))
-        return dict(zip(chosen, self.network.finish(pooled).split(counts), strict=True))
+            images = self._readers[modality](rows[share])
+            dice = Dice.throw(count, share, images.shape[2:], generator)
+            batch[modality] = self._augment(images, modality, changes, *dice)
+        with mixed_precision(self.network.device, self.config.optimiser.mixed_precision):
+            pooled = self._trunk(batch, (share.stop - share.start) * groups // count)
+        pooled = torch.cat([self.team.gather(p, count, groups) for p in pooled.chunk(len(batch))])
+        return dict(zip(chosen, self.network.finish(pooled).chunk(len(batch)), strict=True))
 
     def label(self, history: list[Record]) -> tuple[Labelling, Record]:
         """Embed and label every image, after the epochs in `history`."""
-        start, epoch = time.perf_counter(), len(history)
-        self.team.agree_on_buffers(self.network.eval())
-        embeddings = {modality: self._embed(side) for modality, side in self.images.items()}
-        broken = not all(np.isfinite(rows).all() for rows in embeddings.values())
-        flag = torch.tensor([float(broken)], device=self.network.device)
-        if self.team.gather(flag, self.team.size).any():
-            raise DivergedError(epoch)
+        start, network = time.perf_counter(), self.network.eval()
+        embeddings = {modality: self._embed(modality) for modality in self.images}
+        sums = np.stack([rows.sum(axis=0) / len(self.images[m]) for m, rows in embeddings.items()])
+        # With one modality, its centre serves for both.
+        network.centres[:] = self.team.total(torch.tensor(sums, device=network.device))
+        if not network.centres.isfinite().all():
+            raise DivergedError(len(history))
         embedded = time.perf_counter()
         hints = {m: int(history[-1].get(f"{m}_k1", 0)) if history else None for m in self.images}
         labelling = self.labeller(embeddings, hints)
         return labelling, {
-            "epoch": epoch,
+            "epoch": len(history),
             **self._describe(labelling),
             "embed_seconds": embedded - start,
             "cluster_seconds": time.perf_counter() - embedded - labelling.matching_seconds,
             "match_seconds": labelling.matching_seconds,
         }
 
-    def _embed(self, images: CachedImages) -> Floats:
-        network, share = self.network, self.team.share(len(images))
-        embeddings = np.empty((share.stop - share.start, network.dim), np.float32)
-        for rows in blocks(share, batch_size(network)):
-            done = rows.stop - share.start
-            embeddings[rows.start - share.start : done] = embed_batch(
-                network,
-                images.read(rows, network.device),
-                images.modality,
-                mirror=False,
-                mixed=self.config.optimiser.mixed_precision,
-            )
-            self.progress(f"Embedding {images.modality} images", done, len(embeddings))
-        return embeddings
+    def _embed(self, modality: str) -> Floats:
+        network, count = self.network, len(self.images[modality])
+        rows = torch.arange(count, device=network.device)[self.team.share(count)]
+        return embed_batches(
+            network,
+            lambda images: self._embedding({modality: images}),
+            map(self._readers[modality], rows.split(batch_size(network)) if len(rows) else ()),
+            len(rows),
+            partial(self.progress, f"Embedding {modality} images"),
+            self.config.optimiser.mixed_precision,
+        )
 
     def _describe(self, labelling: Labelling) -> Record:
         record = {"quality": labelling.quality}

@@ -12,8 +12,8 @@ from reid.training.labelling import Clusters
 class BatchSampler:
     """Draws a few blocks, and images of each from every modality. Outliers are never drawn."""
 
-    def __init__(self, sides: Mapping[str, Clusters], config: BatchConfig, workers: int) -> None:
-        self._config, self._workers = config, workers
+    def __init__(self, sides: Mapping[str, Clusters], config: BatchConfig) -> None:
+        self._config = config
         self._blocks = 1 + max(side.block.max() for side in sides.values())
         self._members = {}
         for modality, side in sides.items():
@@ -27,14 +27,16 @@ class BatchSampler:
             )
 
     def draw(self, rng: np.random.Generator) -> dict[str, Ints]:
-        """Image numbers by modality. With fewer blocks than wanted, the batch is smaller."""
-        order, batch = rng.permutation(self._blocks), {}
+        """Image numbers by modality. Blocks and images repeat where there are too few.
+
+        The blocks take turns, so every batch-norm group has the same mix of people.
+        """
+        order, each, batch = rng.permutation(self._blocks), self._config.images, {}
         for modality, (images, sizes, ends) in self._members.items():
-            chosen = order[sizes[order] > 0][: self._config.clusters]
-            each = max(self._config.images, -(-self._workers // len(chosen)))  # no idle worker
+            chosen = np.resize(order[sizes[order] > 0], self._config.clusters)
             pools = [images[ends[block] - sizes[block] : ends[block]] for block in chosen]
             draws = [
                 np.resize(rng.choice(p, min(each, len(p)), replace=False), each) for p in pools
             ]
-            batch[modality] = np.concatenate(draws)
+            batch[modality] = np.stack(draws, axis=1).ravel()
         return batch

@@ -15,15 +15,19 @@ class Team:
     rank: int = 0
     size: int = 1
 
-    def share(self, count: int) -> slice:
-        """This worker's part of `count` rows; the parts follow each other by rank."""
-        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+    def share(self, count: int, groups: int | None = None) -> slice:
+        """This worker's part of `count` rows, in whole `groups`; the parts follow by rank."""
+        groups = groups or max(count, 1)
+        start, stop = (groups * rank // self.size for rank in (self.rank, self.rank + 1))
+        return slice(start * count // groups, stop * count // groups)
 
     def parallel(self, module: nn.Module) -> nn.Module:
         """`module`, with its gradients averaged over the workers."""
-        return module if self.size == 1 else DistributedDataParallel(module)
+        if self.size == 1:
+            return module
+        return DistributedDataParallel(module, broadcast_buffers=False)
 
-    def gather(self, share: Tensor, count: int) -> Tensor:
+    def gather(self, share: Tensor, count: int, groups: int | None = None) -> Tensor:
         """All `count` rows, from each worker's share.
 
         Every worker then computes the same loss. Gradients reach only its own share, and are
@@ -32,13 +36,19 @@ class Team:
         if self.size == 1:
             return share
         rows = share.new_zeros((count, *share.shape[1:]))
-        rows[self.share(count)] = share.detach()
+        rows[self.share(count, groups)] = share.detach()
         dist.all_reduce(rows)
-        rows[self.share(count)] += (share - share.detach()) * self.size
+        rows[self.share(count, groups)] += (share - share.detach()) * self.size
         return rows
 
+    def total(self, value: Tensor) -> Tensor:
+        """The sum of every worker's `value`."""
+        return self.gather(value[None], self.size).sum(dim=0)
+
     @torch.no_grad()
-    def agree_on_buffers(self, module: nn.Module) -> None:
-        """Take the first worker's batch-norm statistics, so that all embed alike."""
-        for buffer in module.buffers() if self.size > 1 else ():
-            dist.broadcast(buffer, 0)
+    def average_statistics(self, module: nn.Module, groups: int) -> None:
+        """Make batch norm's running statistics those of a worker that had seen every group."""
+        own = self.share(groups)
+        for name, buffer in module.named_buffers() if self.size > 1 else ():
+            if "running_" in name:
+                dist.all_reduce(buffer.mul_((own.stop - own.start) / groups))

@@ -1,12 +1,14 @@
 """Ray runs only inside a network namespace, so that a fault cannot reach anything outside."""
 
+import ctypes
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -15,6 +17,7 @@ import pytest
 from reid.cli.compose import compose
 from reid.models.weights import pretrained_network
 
+LOOPBACK = re.compile(r"127\.0\.0\.1|\"::1\"|\[::1\]")
 REPOSITORY = Path(__file__).parents[2]
 
 # A second interface and a default route, both leading nowhere, let Ray make the wrong choice.
@@ -66,6 +69,20 @@ class Host:
         assert process.returncode == status, output
         return output
 
+    @contextmanager
+    def entered(self):
+        """This thread, and those that it starts, are in the network for the length of the block."""
+        join = ctypes.CDLL(None).setns
+        with Path("/proc/thread-self/ns/net").open() as ours:
+            with Path(f"/proc/{self.keeper.pid}/ns/net").open() as theirs:
+                if join(theirs.fileno(), 0):
+                    assert not os.environ.get("CI")
+                    pytest.skip("needs root, to enter a network namespace")
+            try:
+                yield
+            finally:
+                join(ours.fileno(), 0)
+
     def processes(self):
         """Everything alive in this network, however it was started."""
         network, found = Path(f"/proc/{self.keeper.pid}/ns/net").readlink(), []
@@ -82,16 +99,33 @@ class Host:
         self.keeper.communicate()
 
 
-@pytest.fixture
-def host():
+def read_until(process, text):
+    seen = ""
+    while text not in seen:
+        line = process.stdout.readline()
+        assert line, f"ended before {text!r}:\n{seen}"
+        seen += line
+    return seen
+
+
+@contextmanager
+def private_host():
     # A short path: Ray's sockets live under it.
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
         machine = all(map(shutil.which, ("unshare", "ip", "strace"))) and Host(Path(home))
         if not (machine and machine.ready):
             assert not os.environ.get("CI"), "CI must be able to make network namespaces"
             pytest.skip("needs Linux network namespaces, iproute2 and strace")
+        try:
+            yield machine
+        finally:
+            machine.close()
+
+
+@pytest.fixture
+def host():
+    with private_host() as machine:
         yield machine
-        machine.close()
 
 
 @pytest.fixture(scope="session")

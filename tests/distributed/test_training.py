@@ -15,17 +15,7 @@ from reid.cli.compose import compose
 from reid.run.prepare import prepared
 from reid.training.labelling import local_labeller
 from reid.training.loop import Loop
-
-LOOPBACK = re.compile(r"127\.0\.0\.1|\"::1\"|\[::1\]")
-
-
-def read_until(process, text):
-    seen = ""
-    while text not in seen:
-        line = process.stdout.readline()
-        assert line, f"ended before {text!r}:\n{seen}"
-        seen += line
-    return seen
+from tests.distributed.conftest import LOOPBACK, read_until
 
 
 @pytest.mark.ray
@@ -135,7 +125,13 @@ def test_submitted_jobs_join_the_cluster_and_outlive_it(host, tiny, walkers, tmp
 def test_the_demo_learns(host, imagenet, tmp_path):
     output = host.run("reid", "demo", "--output", tmp_path)
     assert re.search(r"cam[36]/\d+/\d+.jpg -> cam[1245]/\d+/\d+.jpg ok", output)
-    assert output.strip().endswith(f"Report: {tmp_path}/report.html")
+    assert output.strip().endswith(f"reid serve --gallery {tmp_path}/gallery")
+    assert (
+        json.loads(
+            host.run("reid", "gallery", "list", "--gallery", tmp_path / "gallery", "--json")
+        )["people"]
+        == 32
+    )
     assert json.loads((tmp_path / "metrics.json").read_text())["cosine"]["all"]["map"] > 70
 
 

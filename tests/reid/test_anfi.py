@@ -7,9 +7,9 @@ import reid
 from benchmarks.synthetic import synthetic_features
 from reid.config import AnfiConfig
 from reid.losses.anfi import ideal_features
-from reid.models.anfi import Head, relate
+from reid.models.anfi import Head, Lists, relate
 from reid.ranking import checked_images
-from reid.ranking.anfi import mix
+from reid.ranking.anfi import Mixer
 
 
 def dense(query, gallery, head, k):
@@ -32,14 +32,16 @@ def dense(query, gallery, head, k):
 def test_the_ranker_equals_a_dense_version(sign, k):
     query, gallery = np.split(synthetic_features(120, 16, per_person=8).features, [20])
     head = Head(AnfiConfig(sign=sign, inputs="features"), 16)
-    found = reid.distances(query, gallery, "anfi", head=head, k=k)
+    torch.nn.init.normal_(head.output.weight, std=0.1, generator=torch.Generator().manual_seed(0))
+    found = reid.distances(query, gallery, "anfi", head=head, k=k, damping=False)
     np.testing.assert_allclose(found, dense(query, gallery, head, k), atol=1e-5)
     assert np.allclose(found, reid.distances(query, gallery), atol=1e-5) == (k == 1)
 
 
 def test_the_target_draws_on_its_own_person_and_away_from_others():
     indices = torch.tensor([[0, 1, 2], [1, 0, 2], [2, 0, 1]])
-    relations = relate(indices, torch.ones(3, 3), 0.4, 1)  # every weight is a third
+    lists = Lists(indices, torch.ones(3, 3))
+    relations = relate(lists, lists, 0.4, 1)  # every weight is a third
     labels = torch.tensor([0, 0, 1])
     target = ideal_features(torch.eye(3), relations, labels[indices] != labels[:, None])
     expected = 2 / 3 * torch.tensor([0.5, 0.5, 0]) + 1 / 3 * torch.tensor([0.5, 0, -0.5])
@@ -49,10 +51,10 @@ def test_the_target_draws_on_its_own_person_and_away_from_others():
 @pytest.mark.parametrize("labelled", [True, False])
 def test_a_head_trained_alone_gives_noisier_neighbourhoods_more_discrepancy(labelled):
     rows, person, _ = synthetic_features(900, 32, per_person=12, cameras=(1,), noise=0.8)
-    head = reid.fit_anfi(rows, person if labelled else None, steps=60)
+    head = reid.fit_anfi(rows, person if labelled else None, lambda_rr=1, steps=300)
     rows, person, _ = synthetic_features(500, 32, per_person=5, cameras=(1,), noise=0.8, seed=1)
-    mixed = mix(checked_images(rows[400:], rows[:400]), head, k=5)
-    noise = (person[mixed.neighbours] != person[:, None]).mean(axis=1)
+    mixed = Mixer(checked_images(rows[400:], rows[:400]).blocks, head, k=5).gallery
+    noise = (person[mixed.neighbours] != person[:400, None]).mean(axis=1)
     assert np.corrcoef(noise, mixed.w)[0, 1] > 0.3
 
 

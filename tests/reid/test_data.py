@@ -122,7 +122,7 @@ def test_exif_rotation_is_applied(tmp_path):
 
 def test_the_pixel_limit(monkeypatch, walkers):
     monkeypatch.setattr(decoder, "MAX_PIXELS", 100)
-    with pytest.raises(InputError, match="exceed the limit"):
+    with pytest.raises(InputError, match="exceeds the limit"):
         decode(next(walkers.rglob("*.jpg")), "visible", 32, 16)
 
 

@@ -65,10 +65,8 @@ def test_fewer_clusters_than_a_batch_wants(prepare, make_loop, counts):
     record = loop.run(ignore).history[-1]
     assert record["blocks"] == min(counts)
     assert np.isfinite(record["loss"])
-    sampler = BatchSampler(loop.label([])[0].sides, BatchConfig(8, 4), workers=1)
-    assert [len(rows) for rows in sampler.draw(np.random.default_rng(0)).values()] == [
-        4 * min(counts)
-    ] * 2
+    sampler = BatchSampler(loop.label([])[0].sides, BatchConfig(8, 4))
+    assert [len(rows) for rows in sampler.draw(np.random.default_rng(0)).values()] == [32, 32]
 
 
 def test_no_clusters_names_the_settings_to_change(prepare, make_loop):
@@ -82,6 +80,9 @@ def test_without_real_clusters_each_image_is_one_and_none_is_matched(prepare, ma
     _, record = make_loop(run).label([])
     assert record["blocks"] == len(run.training)
     assert record["visible_outliers"] == 0
+    state = make_loop(run).run(ignore)
+    stems = [state.weights[f"trunk.stems.{name}.0.weight"] for name in ("visible", "infrared")]
+    assert torch.equal(*stems)
 
 
 def test_a_nan_loss_stops_before_it_is_saved(prepare, make_loop):

@@ -4,11 +4,15 @@ import pytest
 import torch
 
 from reid.config import AugmentConfig, LossConfig
-from reid.data.augment import augment
+from reid.data.augment import Dice, augment
 from reid.losses.cross_modal import block_contrast, prototype_distillation
 from reid.losses.objective import Objective, Targets
 from reid.losses.qgm import noise_suppression, pairwise_margin
 from reid.models.layers import NonLocal, stripe_pool
+
+
+def thrown(images):
+    return Dice.throw(len(images), slice(None), images.shape[2:], torch.Generator().manual_seed(1))
 
 
 def at(*degrees):
@@ -90,18 +94,15 @@ def test_stripe_pooling():
 @pytest.mark.parametrize(("modality", "channels"), [("visible", 3), ("infrared", 1)])
 def test_augmentation_is_seeded_and_differs_by_image(modality, channels):
     images = torch.rand(1, channels, 24, 12).repeat(6, 1, 1, 1)
-    first, again = (
-        augment(images, modality, AugmentConfig(), torch.Generator().manual_seed(1))
-        for _ in range(2)
-    )
+    first, again = (augment(images, modality, AugmentConfig(), *thrown(images)) for _ in range(2))
     assert first.shape == images.shape
     assert torch.equal(first, again)
     assert len(first.flatten(1).unique(dim=0)) == 6
 
 
 def test_greyscale_is_luma():
-    config = AugmentConfig(grey=1, channels=0, tone=0, degrade=0, erase=0)
+    config = AugmentConfig(polarity=0, grey=1, channels=0, tone=0, degrade=0, erase=0)
     red = torch.tensor([1.0, 0, 0]).view(1, 3, 1, 1).repeat(2, 1, 8, 4)
     torch.testing.assert_close(
-        augment(red, "visible", config, torch.Generator()), torch.full_like(red, 0.299)
+        augment(red, "visible", config, *thrown(red)), torch.full_like(red, 0.299)
     )

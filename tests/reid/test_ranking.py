@@ -1,6 +1,3 @@
-import sys
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 
@@ -9,8 +6,8 @@ import reid
 from benchmarks.synthetic import synthetic_features
 from cluster import InputError
 from reid import ranking
-from reid.config import AnfiConfig
 from reid.ranking import RANKERS
+from reid.ranking.damping import Damping
 
 
 @pytest.fixture(scope="module")
@@ -19,11 +16,6 @@ def data(golden):
         name: golden["ranking"][name]
         for name in ("query", "gallery", "query_camera", "gallery_camera")
     }
-
-
-@dataclass
-class QuickAnfi(AnfiConfig):
-    steps: int = 5
 
 
 def unit(rows):
@@ -109,9 +101,20 @@ def test_default_block_reasoning_helps_from_one_image_a_person_to_hundreds(per_p
     assert block.cmc[0] > plain.cmc[0] - 0.005
 
 
+@pytest.mark.parametrize("count", [0, 5, 90])
+def test_damping_equals_a_dense_version(count):
+    rows, centres, others = np.split(synthetic_features(270, 24).features, 3)
+    apart = (rows - centres * (rows * centres).sum(axis=1, keepdims=True))[:count]
+    ridge = np.square(apart).sum() / 300 + 1e-5 * count or 1
+    metric = np.linalg.inv(apart.T @ apart / ridge + np.eye(24))
+    products = others @ metric @ others.T
+    damped = Damping.of(rows[:count], centres[:count])(others)
+    expected = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
+    np.testing.assert_allclose(damped @ damped.T, expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("ranker", RANKERS)
 def test_order_chunks_and_other_queries(ranker, monkeypatch):
-    monkeypatch.setattr(sys.modules["reid.ranking.anfi"], "AnfiConfig", QuickAnfi)
     rows, _, camera = synthetic_features(260, 24, per_person=10, noise=0.7)
 
     def distances(query, gallery, call=reid.distances, **more):

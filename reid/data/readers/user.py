@@ -81,8 +81,8 @@ def _rows(file: Path, lines: _Lines) -> Iterator[Row]:
         require(header.count(name) < 2, f"{file} has two columns named {name}.")
     require(
         {"path", "modality"} <= set(header),
-        f"{file} needs a header with the columns path and modality; person, camera and split are "
-        "optional.",
+        f"{file} needs a header with the columns path and modality; person, camera, split and "
+        "time are optional.",
     )
     seen: dict[str, int] = {}
     for number, cells in lines:
@@ -92,7 +92,7 @@ def _rows(file: Path, lines: _Lines) -> Iterator[Row]:
         where = f"Row {number} of {file}"
         require(not any(texts[len(header) :]), f"{where} has more cells than the header.")
         record = dict(zip(header, texts, strict=False))
-        path, modality, person, camera, split = (record.get(name, "") for name in Row._fields)
+        path, modality, person, camera, split, time = (record.get(name, "") for name in Row._fields)
         path, split = path.replace("\\", "/"), split.lower()
         require(path, f"{where} has no path.")
         require(
@@ -106,6 +106,5 @@ def _rows(file: Path, lines: _Lines) -> Iterator[Row]:
             "split" not in header or split in SPLITS,
             f"{where} has the split {split!r}; write one of {', '.join(SPLITS)}.",
         )
-        yield Row(
-            path, MODALITY_NAMES[modality.lower()], person or None, camera or None, split or None
-        )
+        known = (cell or None for cell in (person, camera, split, time))
+        yield Row(path, MODALITY_NAMES[modality.lower()], *known)

@@ -1,0 +1,164 @@
+"""The gallery beside flat Faiss, Faiss's HNSW and IVF, and LanceDB (`pip install lancedb`)."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import faiss
+import numpy as np
+import psutil
+import pyarrow as pa
+import typer
+
+import reid
+from benchmarks.measure import header, measure, row
+from benchmarks.synthetic import synthetic_features
+from reid.ranking.block import BLOCK_SHARE, LINKS
+
+app = typer.Typer(help=__doc__)
+
+DIM, QUERIES, TOP, RECALL = 512, 1000, 10, 0.99
+Search = Callable[[np.ndarray], np.ndarray]
+
+
+def recall(found: np.ndarray, truth: np.ndarray) -> float:
+    return float(np.mean([len(set(a) & set(b)) for a, b in zip(found, truth, strict=False)]) / TOP)
+
+
+def rates(search: Callable, queries: np.ndarray) -> tuple[float, float]:
+    """Queries a second in one batch, and one at a time; each for about two seconds at most."""
+    start, done = time.perf_counter(), 0
+    while done < len(queries) and time.perf_counter() - start < 2:
+        search(queries[done : (done := done + 1)])
+    singly = done / (time.perf_counter() - start)
+    batch = queries[: max(200, 4 * done)]
+    return len(batch) / measure(partial(search, batch), 3 if singly > 200 else 1).seconds, singly
+
+
+def faiss_index(kind: str, rows: np.ndarray, folder: Path) -> Iterator[tuple[str, Search]]:
+    """Built and written to a file; then searches of growing effort."""
+    cells = int(2 * len(rows) ** 0.5)
+    recipe = {"HNSW": "HNSW16", "IVF": f"IVF{cells},Flat"}[kind]
+    index = faiss.index_factory(DIM, recipe, faiss.METRIC_INNER_PRODUCT)
+    if kind == "IVF":
+        index.cp.min_points_per_centroid = 1
+        index.train(rows[: 40 * cells])
+    index.add(rows)
+    faiss.write_index(index, str(folder / "index"))
+    for effort in (16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048):
+        setting = f"{'efSearch' if kind == 'HNSW' else 'nprobe'}={effort}"
+        faiss.ParameterSpace().set_index_parameters(index, setting)
+        yield f"Faiss {recipe}, {setting}", lambda queries: index.search(queries, TOP)[1]
+
+
+def lance(kind: str, rows: np.ndarray, folder: Path) -> Iterator[tuple[str, Search]]:
+    import lancedb
+    from lancedb.index import HnswSq, IvfSq
+
+    vectors = pa.FixedSizeListArray.from_arrays(rows.ravel(), DIM)
+    data = pa.table({"id": np.arange(len(rows)), "vector": vectors})
+    table = lancedb.connect(folder).create_table("gallery", data)
+    config = HnswSq("dot", ef_construction=64) if "HNSW" in kind else IvfSq("dot")
+    table.create_index("vector", config=config)
+
+    def search(effort: int, queries: np.ndarray) -> np.ndarray:
+        query = table.search(list(queries)).distance_type("dot").limit(TOP).refine_factor(2)
+        query = query.ef(effort) if "HNSW" in kind else query.nprobes(effort)
+        found = query.select(["id", "_distance"]).to_arrow()
+        return np.asarray(
+            (found.sort_by("query_index") if len(queries) > 1 else found)["id"]
+        ).reshape(-1, TOP)
+
+    for effort in (8, 20, 32, 48, 64, 96, 128, 192, 256, 512):
+        setting = f"{'ef' if 'HNSW' in kind else 'nprobes'}={effort}"
+        yield f"LanceDB {kind}, {setting}", partial(search, effort)
+
+
+PEERS = {
+    "HNSW": faiss_index,
+    "IVF": faiss_index,
+    "IVF_SQ": lance,
+    "IVF_HNSW_SQ": lance,
+}
+
+
+def exhaustive_block(gallery: reid.Gallery, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """Block reasoning's best, with every row scored."""
+    with gallery._state.reading(indexed=True):
+        index = gallery._state.index
+        table, block = index.block_table(None, LINKS), index.blocks_of(np.arange(len(rows)))
+    scores = (table.damping(queries) @ table.vectors[: block.max() + 1].T)[:, block]
+    scores = BLOCK_SHARE * scores + (1 - BLOCK_SHARE) * (queries @ rows.T)
+    return np.argpartition(-scores, TOP, axis=1)[:, :TOP]
+
+
+@app.command()
+def search(sizes: list[int], peers: str = ",".join(PEERS), seed: int = 5) -> None:
+    """Loading is from an array to the first answer. Peers take the least effort for the recall."""
+    for size in sizes:
+        rows, queries = np.split(synthetic_features(size + QUERIES, DIM, seed=seed)[0], [size])
+        header(f"{size:,} x {DIM}", "Recall@10", "Load, s", "Batch, q/s", "Singly, q/s")
+        flat = faiss.IndexFlatIP(DIM)
+        flat.add(rows)
+        truth = reid.rank(queries, rows, top=TOP)[0]
+        row(
+            "Faiss flat",
+            "1",
+            "",
+            *(f"{r:.0f}" for r in rates(partial(flat.search, k=TOP), queries)),
+        )
+        del flat
+        with tempfile.TemporaryDirectory() as folder, reid.Gallery.open(folder) as gallery:
+            start = time.perf_counter()
+            gallery.add(range(size), rows)
+            gallery.search(queries[:1], ranker="cosine")
+            load = time.perf_counter() - start
+            for ranker in ("cosine", "block"):
+                ask = partial(gallery.search, top=TOP, ranker=ranker)
+                found = [[int(hit.id) for hit in answer.hits] for answer in ask(queries)]
+                best = (
+                    truth if ranker == "cosine" else exhaustive_block(gallery, rows, queries[:100])
+                )
+                speeds = (f"{rate:.0f}" for rate in rates(ask, queries))
+                row(f"reid {ranker}", f"{recall(found, best):.3f}", load, *speeds)
+            times = [
+                measure(partial(gallery.add, [f"q{n}"], [q])) for n, q in enumerate(queries[:30])
+            ]
+            gallery.close()
+            command = [sys.executable, "-m", "benchmarks.gallery", "reopen", folder]
+            reopened = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        for kind in filter(None, peers.split(",")):
+            with tempfile.TemporaryDirectory() as folder:
+                start, load = time.perf_counter(), 0.0
+                for name, ask in PEERS[kind](kind, rows, Path(folder)):  # noqa: B007
+                    ask(queries[:1])
+                    load = load or time.perf_counter() - start
+                    if (reached := recall(ask(queries[:200]), truth)) >= RECALL:
+                        break
+                row(name, f"{reached:.3f}", load, *(f"{rate:.0f}" for rate in rates(ask, queries)))
+        print(
+            f"\nAdding one image: {1000 * np.median([t.seconds for t in times]):.1f} ms. {reopened}"
+        )
+
+
+@app.command(hidden=True)
+def reopen(folder: Path) -> None:
+    queries = np.random.default_rng(0).standard_normal((1, DIM))
+    with reid.Gallery.open(folder) as gallery:
+        first = measure(partial(gallery.search, queries))
+        own = next(gallery.batches()).embeddings[:QUERIES]
+        peak = measure(lambda: [gallery.search(own, ranker=name) for name in ("block", "cosine")])
+        size, seconds = 4 * DIM * len(gallery) / 1e9, time.time() - psutil.Process().create_time()
+    peak_size = max(first.gigabytes, peak.gigabytes)
+    print(
+        f"A new process answers after {seconds - peak.seconds:.1f} s, and peaks at {peak_size:.2f} "
+        f"GB: {peak_size / size:.2f} times the float32 size."
+    )
+
+
+if __name__ == "__main__":
+    app()

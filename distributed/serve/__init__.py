@@ -1,0 +1,1 @@
+"""The search service: a Ray Serve ingress, embedding replicas, and gallery shards as actors."""

@@ -1,0 +1,67 @@
+"""The HTTP application: the data routes, errors as statuses, health, metrics and the page."""
+
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
+from starlette.responses import FileResponse
+
+from cluster.errors import InputError
+from distributed.serve.guard import PAGE, Guard, problem
+from distributed.serve.routes import data_routes
+from distributed.serve.schemas import Problem
+from distributed.serve.service import Service
+from reid.data.decode import TooLargeError
+
+
+def create_app(service: Service, token_digest: str) -> FastAPI:
+    # FastAPI's own /docs would load its scripts from another host.
+    app = FastAPI(title="reid", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
+    registry = CollectorRegistry()
+    Gauge("reid_ready", "Whether every shard is", registry=registry).set_function(
+        lambda: service.ready
+    )
+    Gauge("reid_records", "Records", registry=registry).set_function(lambda: service.records)
+    app.add_middleware(Guard, token_digest=token_digest, registry=registry)
+    for kind in (InputError, ValidationError, RequestValidationError, OSError, ClientDisconnect):
+        app.add_exception_handler(kind, _as_status)
+    problems: Any = {status: {"model": Problem} for status in (400, 401, 404, 413, 422, 429, 503)}
+    app.include_router(data_routes(service), responses=problems)
+
+    @app.get("/healthz", responses={503: {"model": Problem}})
+    async def health() -> dict[str, str]:
+        """200 only while every shard is loaded."""
+        await service.check()
+        return {"status": "ready"}
+
+    @app.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> dict[str, Any]:
+        return app.openapi()
+
+    async def page(request: Request) -> Response:
+        return FileResponse(Path(__file__).parent / "page" / PAGE[request.scope["path"]])
+
+    for path in PAGE:
+        app.add_route(path, page, include_in_schema=False)
+    described = app.openapi()
+    described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    described["security"], described["paths"]["/healthz"]["get"]["security"] = [{"token": []}], []
+    return app
+
+
+async def _as_status(request: Request, error: Exception) -> Response:
+    if isinstance(error, ValidationError | RequestValidationError):
+        first = error.errors()[0]
+        return problem(422, f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}")
+    if isinstance(error, OSError):  # a shard, the disk, or another writer
+        public = request.scope["path"] == "/healthz"
+        return problem(503, "Not ready." if public else str(error), {"Retry-After": "1"})
+    return problem(413 if isinstance(error, TooLargeError) else 422, str(error))

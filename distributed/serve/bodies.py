@@ -1,0 +1,71 @@
+"""Routes that take either JSON or a multipart form: reading the body, and describing it."""
+
+from typing import Any, TypeVar, get_origin
+
+import orjson
+from fastapi import HTTPException, Request
+from pydantic import BaseModel
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from cluster.errors import InputError, require
+from distributed.serve.schemas import MOST_BYTES, MOST_IMAGES
+from reid.data.decode import TooLargeError
+
+J = TypeVar("J", bound=BaseModel)
+F = TypeVar("F", bound=BaseModel)
+_FORM = "multipart/form-data"
+
+
+class _InMemory(MultiPartParser):
+    spool_max_size = MOST_BYTES  # an upload never reaches the disk
+
+
+def at_most(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise TooLargeError(f"A request may have at most {limit} {things}, not {count}.")
+
+
+async def read(request: Request, as_json: type[J], as_form: type[F]) -> J | F:
+    """A form's `image` becomes a list of (file name, content)."""
+    if not request.headers.get("content-type", "").lower().startswith(_FORM):
+        try:
+            return as_json.model_validate(orjson.loads(await request.body()))
+        except orjson.JSONDecodeError as error:
+            raise InputError(f"The body is neither JSON nor a multipart form: {error}") from error
+    try:
+        form = await _InMemory(request.headers, request.stream()).parse()
+    except (MultiPartException, ValueError, LookupError) as error:
+        raise HTTPException(422, f"Cannot read the form: {error}") from error
+    fields: dict[str, Any] = {}
+    for name, value in form.multi_items():
+        require(
+            isinstance(value, UploadFile) == (name == "image"),
+            "Files go in the field image, and it takes only files: no path or URL is opened.",
+        )
+        plain = (value.filename, await value.read()) if isinstance(value, UploadFile) else value
+        if (
+            name in as_form.model_fields
+            and get_origin(as_form.model_fields[name].annotation) is list
+        ):
+            fields.setdefault(name, []).append(plain)
+        else:
+            fields[name] = plain
+    at_most(len(fields.get("image", ())), MOST_IMAGES, "images")
+    return as_form.model_validate(fields)
+
+
+def described(as_json: type[BaseModel], as_form: type[BaseModel]) -> dict[str, Any]:
+    """The OpenAPI of such a body."""
+
+    def inlined(node: Any, definitions: dict[str, Any]) -> Any:
+        if isinstance(node, list):
+            return [inlined(item, definitions) for item in node]
+        if not isinstance(node, dict):
+            return node
+        node = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else node
+        return {key: inlined(value, definitions) for key, value in node.items()}
+
+    schemas = {"application/json": as_json.model_json_schema(), _FORM: as_form.model_json_schema()}
+    content = {kind: {"schema": inlined(s, s.pop("$defs", {}))} for kind, s in schemas.items()}
+    return {"requestBody": {"required": True, "content": content}}

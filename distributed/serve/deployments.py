@@ -1,0 +1,161 @@
+"""The Serve application. A Serve config names it as `distributed.serve.deployments:build`."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import ray
+from ray import serve
+from ray.exceptions import RayError
+from ray.serve._private import replica
+from ray.serve.exceptions import RayServeException
+
+from cluster.errors import InputError, require
+from cluster.vectors import Floats
+from distributed import runtime
+from distributed.serve.api import create_app
+from distributed.serve.guard import digest
+from distributed.serve.schemas import MOST_WAITING
+from distributed.serve.service import Service
+from distributed.serve.shards import ActorShards
+from reid.data.decode import thumbnail
+from reid.gallery.gallery import Gallery
+from reid.gallery.shard import UnavailableError
+
+if TYPE_CHECKING:
+    from reid.models.embedder import Embedder
+
+TOKEN_FILE = "token"
+LOGGING = {"enable_access_log": False, "log_level": "WARNING"}  # a path may hold an id or a name
+_REQUESTS_AT_ONCE = 32
+
+
+def token_of(folder: Path) -> str:
+    """`REID_TOKEN`, or the gallery's own, which is made when first wanted."""
+    if not (token := os.environ.get("REID_TOKEN")):
+        (file := folder / TOKEN_FILE).touch(mode=0o600)
+        if not (token := file.read_text().strip()):
+            file.write_text((token := secrets.token_urlsafe(32)) + "\n")
+    require(token.isascii() and token.split() == [token], "The token must be one ASCII word.")
+    return token
+
+
+def build(args: Mapping[str, Any]) -> serve.Application:
+    """Run this on the node that has the gallery; the ingress stays there, and nothing else must.
+
+    Args:
+        args: `gallery`, a folder; `shards`; `replicas`, the most that embed, by default one for
+            each node; and `options`, settings by ranker.
+    """
+    with Gallery.open(args["gallery"], create=False) as gallery:
+        folder = gallery.folder
+    nodes = runtime.compute_nodes()
+    gpus = sum(node.gpus for node in nodes)
+    embedding = Embedding.options(  # type: ignore[attr-defined]
+        ray_actor_options=_actor(nodes[-1].cpus) | {"num_gpus": 0.6 if gpus else 0},
+        max_replicas_per_node=max(1, nodes[0].gpus),
+        autoscaling_config={
+            "max_replicas": args.get("replicas") or gpus or len(nodes),
+            "target_ongoing_requests": _REQUESTS_AT_ONCE // 4,
+        },
+    )
+    here = {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
+    ingress = Ingress.options(ray_actor_options=_actor(os.cpu_count() or 1) | here)  # type: ignore[attr-defined]
+    settings = args.get("shards", 1), args.get("options", {}), digest(token_of(folder))
+    return ingress.bind(folder, embedding.bind(), *settings)
+
+
+def _actor(threads: int) -> dict[str, Any]:
+    return {"num_cpus": 0, "runtime_env": {"env_vars": runtime.process_settings(threads)}}
+
+
+def _stay_on_loopback() -> None:
+    """Serve opens a gRPC port for each replica on every interface, even where Ray does not."""
+    if runtime.on_loopback():
+        listen = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, _: listen(server, "127.0.0.1:0")  # type: ignore[assignment]
+
+
+class _Job(NamedTuple):
+    fingerprint: str
+    model: Any  # an object reference, which a replica fetches only once
+    files: Sequence[bytes]
+    modality: str
+    thumbnails: bool
+
+
+@serve.deployment(max_ongoing_requests=2 * _REQUESTS_AT_ONCE, logging_config=LOGGING)
+class Embedding:
+    """Decodes and embeds the images of all requests that arrived while it was busy."""
+
+    def __init__(self) -> None:
+        from reid.models.embedder import Embedder
+
+        _stay_on_loopback()
+        self._load, self._models = Embedder, dict[str, Embedder]()
+
+    @serve.batch(max_batch_size=_REQUESTS_AT_ONCE, batch_wait_timeout_s=0)
+    async def __call__(self, jobs: list[_Job]) -> list[Any]:
+        return await asyncio.to_thread(self._results, jobs)
+
+    def _results(self, jobs: list[_Job]) -> list[Any]:
+        """For each job, its embeddings and thumbnails, or its error."""
+        try:
+            if len({job.fingerprint for job in jobs}) == 1:
+                return self._together(jobs)
+        except InputError as error:
+            if len(jobs) == 1:
+                return [error]
+        return [self._results([job])[0] for job in jobs]  # one bad image fails only its request
+
+    def _together(self, jobs: list[_Job]) -> list[Any]:
+        if (name := jobs[0].fingerprint) not in self._models:
+            self._models = {name: self._load(ray.get(jobs[0].model))}
+        counts = [len(job.files) for job in jobs]
+        files = [file for job in jobs for file in job.files]
+        rows = self._models[name].embed_each(files, np.repeat([j.modality for j in jobs], counts))
+        small = [list(map(thumbnail, job.files)) if job.thumbnails else [] for job in jobs]
+        return list(zip(np.split(rows, np.cumsum(counts)[:-1]), small, strict=True))
+
+
+# Serve is let take more than the guard will, so that it is the guard that answers, with a 429.
+@serve.deployment(max_ongoing_requests=16 * MOST_WAITING, logging_config=LOGGING)
+@serve.ingress()
+class Ingress:
+    """One replica, which owns the gallery's store, its nodes, and its shards."""
+
+    def __init__(
+        self, folder: Path, embedding: Any, shards: int, options: Any, token_digest: str
+    ) -> None:
+        _stay_on_loopback()
+        gallery = Gallery.open(folder, create=False, shards=ActorShards(shards))
+        self._service = Service(gallery, shards, self._embed, options)
+        self._embedding, self._digest, self._stored = embedding, token_digest, dict[str, Any]()
+        if gallery.model_folder():
+            gallery.embedder()
+
+    def __serve_build_asgi_app__(self) -> Any:
+        self._watcher = asyncio.get_running_loop().create_task(self._service.watch())
+        return create_app(self._service, self._digest)
+
+    def check_health(self) -> None:
+        if self._watcher.done():  # Serve then replaces this replica
+            self._watcher.result()
+
+    async def _embed(
+        self, model: "Embedder", files: Sequence[bytes], modality: str, thumbnails: bool
+    ) -> tuple[Floats, list[bytes]]:
+        if (name := model.fingerprint) not in self._stored:
+            self._stored = {name: ray.put(model.network)}
+        try:
+            job = _Job(name, self._stored[name], files, modality, thumbnails)
+            result = await self._embedding.remote(job)
+        except (RayError, RayServeException) as error:
+            raise UnavailableError(f"Cannot embed just now ({type(error).__name__}).") from error
+        if isinstance(result, InputError):
+            raise result
+        return result

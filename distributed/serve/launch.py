@@ -1,0 +1,65 @@
+"""Running the service from this process, on embedded Ray or on a cluster."""
+
+import socket
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any
+
+from ray import serve
+from ray.serve.exceptions import RayServeConfigException
+
+from cluster.errors import InputError, require
+from distributed import runtime
+from distributed.serve.deployments import LOGGING, build, token_of
+from reid.gallery.gallery import Gallery
+
+_NAME = "reid"
+MOST_SHARDS = 256
+
+
+@contextmanager
+def serving(
+    folder: Path,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    shards: int = 1,
+    options: Mapping[str, Any] | None = None,
+) -> Iterator[str]:
+    """Serve a gallery for the length of the block, which gets its URL once it is ready."""
+    require(1 <= shards <= MOST_SHARDS, f"shards must be from 1 to {MOST_SHARDS}, not {shards}.")
+    with Gallery.open(folder, create=False) as gallery:
+        token_of(gallery.folder)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        with socket.create_server((host, port), family=family) as probe:
+            port = probe.getsockname()[1]
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error}") from error
+    with runtime.connected():
+        try:
+            serve.start("HeadOnly", {"host": host, "port": port}, logging_config=LOGGING)
+        except RayServeConfigException as error:
+            raise InputError(
+                f"Serve already runs on this cluster with other settings: {error}"
+            ) from error
+        try:
+            arguments = {"gallery": gallery.folder, "shards": shards, "options": options or {}}
+            serve.run(build(arguments), name=_NAME)
+            while not _is_ready(host, port):
+                time.sleep(0.2)
+            yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        finally:
+            if runtime.cluster_address():  # embedded Ray ends with this process
+                serve.delete(_NAME)
+
+
+def _is_ready(host: str, port: int) -> bool:
+    connection = HTTPConnection(host, port)
+    try:
+        connection.request("GET", "/healthz")
+        return connection.getresponse().status == 200
+    finally:
+        connection.close()

@@ -1,0 +1,119 @@
+"""The data routes. Each parses, makes one call of the library, and returns its result."""
+
+import hashlib
+from typing import Annotated, Any
+
+import orjson
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from cluster.errors import require
+from distributed.serve import bodies, schemas
+from distributed.serve.bodies import at_most
+from distributed.serve.service import Service
+
+_SEARCHES = schemas.EmbeddingSearch, schemas.ImageSearch
+_ADDITIONS = schemas.EmbeddingAddition, schemas.ImageAddition
+
+
+def data_routes(service: Service) -> APIRouter:
+    router, gallery, call = APIRouter(prefix="/v1"), service.gallery, service.call
+
+    @router.post(
+        "/search", response_model=schemas.Results, openapi_extra=bodies.described(*_SEARCHES)
+    )
+    async def search(request: Request) -> Response:
+        """Search the whole gallery, or what `where` leaves. `modality` is the queries'."""
+        body = await bodies.read(request, *_SEARCHES)
+        if isinstance(body, schemas.ImageSearch):
+            queries, _, model = await service.embed([data for _, data in body.image], body.modality)
+        else:
+            queries, model = body.embeddings, body.model
+        at_most(len(queries), schemas.MOST_QUERIES, "queries")
+        at_most(len(queries) * body.top, schemas.MOST_HITS, "hits in all")
+        answers = await call(
+            gallery.search,
+            *(queries, body.top, body.ranker),
+            where=body.where and body.where.model_dump(),
+            modality=body.modality,
+            model=model,
+            **service.options.get(body.ranker, {}),
+        )
+        results = {"results": [answer.as_dict() for answer in answers]}
+        return Response(orjson.dumps(results), media_type="application/json")
+
+    @router.post("/images", openapi_extra=bodies.described(*_ADDITIONS))
+    async def add(request: Request) -> dict[str, list[str]]:
+        """Add records, all or none. One with an id that is already here replaces it."""
+        body = await bodies.read(request, *_ADDITIONS)
+        if isinstance(body, schemas.EmbeddingAddition):
+            at_most(len(body.embeddings), schemas.MOST_RECORDS, "records")
+            await call(gallery.add, **dict(body))
+            return {"ids": list(map(str, body.ids))}
+        require(len(body.id) in (0, len(body.image)), "Give an id for each image, or none.")
+        names, files = zip(*body.image, strict=True)
+        embeddings, thumbnails, model = await service.embed(files, body.modality, thumbnails=True)
+        ids = body.id or await call(unused_ids, names, thumbnails)
+        given = {"people": body.person, "cameras": body.camera, "times": body.time}
+        facts = {name: cells if cells[1:] else cells[0] for name, cells in given.items() if cells}
+        await call(
+            gallery.add, ids, embeddings, body.modality, **facts, thumbnails=thumbnails, model=model
+        )
+        return {"ids": ids}
+
+    def unused_ids(names: list[str], thumbnails: list[bytes]) -> list[str]:
+        """The files' names, marked where one is taken: an upload replaces only what it names."""
+        ids: list[str] = []
+        for name, small in zip(names, thumbnails, strict=True):
+            taken = (
+                not name or name in ids or (name in gallery and gallery.thumbnail(name) != small)
+            )
+            ids.append(f"{name}~{hashlib.sha256(small).hexdigest()[:12]}" if taken else name)
+        return ids
+
+    @router.get("/images/{id:path}", response_model=schemas.Record)
+    async def read(id: str) -> Any:
+        return _found(await call(gallery.records, [id]))[0]._asdict()
+
+    @router.delete("/images/{id:path}")
+    async def erase(id: str) -> dict[str, int]:
+        return {"erased": _found(await call(gallery.erase, [id]))}
+
+    @router.post("/erasures")
+    async def erase_several(body: schemas.Erasure) -> dict[str, int]:
+        return {"erased": await call(gallery.erase, body.ids)}
+
+    @router.delete("/people/{name:path}")
+    async def erase_person(name: str) -> dict[str, int]:
+        """Erase every record that bears this name."""
+        return {"erased": _found(await call(gallery.erase_person, name))}
+
+    @router.post("/names")
+    async def name(body: schemas.Naming) -> dict[str, int]:
+        return {"named": await call(gallery.name, body.ids, body.person)}
+
+    @router.get(
+        "/thumbnail", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}}
+    )
+    async def thumbnail(id: str) -> Response:
+        return Response(_found(await call(gallery.thumbnail, id)), media_type="image/jpeg")
+
+    @router.get("/blocks", response_model=dict[str, list[list[schemas.Record]]])
+    async def blocks(
+        start: Annotated[int, Query(ge=0, le=2**31)] = 0,
+        count: Annotated[int, Query(ge=1, le=100)] = 20,
+    ) -> Any:
+        """The records of some blocks, largest first."""
+        found = await call(gallery.blocks, start, count)
+        return {"blocks": [[record._asdict() for record in block] for block in found]}
+
+    @router.get("/stats")
+    async def stats() -> dict[str, Any]:
+        return await call(gallery.stats) | {"shards": service.shards}
+
+    return router
+
+
+def _found(value: Any) -> Any:
+    if not value:
+        raise HTTPException(404, "The gallery has no such record.")
+    return value

@@ -1,0 +1,77 @@
+"""The ingress's hold on its gallery: calls off the event loop, and recovery from a lost shard."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from cluster.errors import InputError
+from cluster.vectors import Floats
+from reid.gallery.gallery import Gallery
+from reid.gallery.shard import UnavailableError
+
+T = TypeVar("T")
+logger = logging.getLogger(__name__)
+
+
+class Embedded(NamedTuple):
+    embeddings: Any
+    thumbnails: list[bytes]
+    model: str | None
+
+
+Embed = Callable[[Any, Sequence[bytes], str, bool], Awaitable[tuple[Floats, list[bytes]]]]
+"""Takes an `Embedder`, images' files, their modality, and whether thumbnails are wanted."""
+
+
+class Service:
+    """`options` are settings by ranker. Nothing is `ready` until `watch` has loaded the shards."""
+
+    def __init__(
+        self, gallery: Gallery, shards: int, embed: Embed, options: Mapping[str, Mapping[str, Any]]
+    ) -> None:
+        self.gallery, self.shards, self.options, self._embed = gallery, shards, options, embed
+        self.ready, self.records = False, 0
+        self._thread = ThreadPoolExecutor(1)  # the gallery does one thing at a time
+
+    async def call(self, method: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        def when_ready() -> T:
+            self._require_ready()  # what was queued behind a failure does not wait for the reload
+            try:
+                return method(*arguments, **options)
+            except UnavailableError:
+                self.ready = False
+                raise
+
+        self._require_ready()
+        return await self._in_thread(when_ready)
+
+    async def embed(
+        self, files: Sequence[bytes], modality: str, thumbnails: bool = False
+    ) -> Embedded:
+        model = await self.call(self.gallery.embedder)
+        return Embedded(*await self._embed(model, files, modality, thumbnails), model.fingerprint)
+
+    async def check(self) -> None:
+        await self.call(self.gallery.check)
+
+    async def watch(self, seconds: float = 1.0) -> None:
+        """For ever: load what is missing, follow other writers, and apply the retention period."""
+        while True:
+            try:
+                await self._in_thread(self.gallery.check)
+                self.records = await self._in_thread(partial(len, self.gallery))
+                self.ready = True
+            except (OSError, InputError) as error:
+                self.ready = False
+                logger.warning("Not ready: %s", error)
+            await asyncio.sleep(seconds)
+
+    def _require_ready(self) -> None:
+        if not self.ready:
+            raise UnavailableError("The gallery's shards are being loaded. Try again.")
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)

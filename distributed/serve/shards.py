@@ -1,0 +1,43 @@
+"""A gallery's shards as actors, spread over the cluster's nodes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from distributed.runtime import compute_nodes, process_settings
+from reid.gallery.shard import Shard, UnavailableError
+
+_PATIENCE_SECONDS = 30
+_GPU_SHARE = 0.1
+
+# Calls are never retried: a restarted shard is empty, and says so until it has been loaded again.
+_Actor: Any = ray.remote(num_cpus=0, max_restarts=-1)(Shard)
+
+
+class ActorShards:
+    """The `Shards` of a served gallery. They hold nothing on disk."""
+
+    def __init__(self, count: int) -> None:
+        nodes, self._actors = compute_nodes(), []
+        neighbours = -(-count // len(nodes))
+        for node in (nodes * neighbours)[:count]:
+            placed = _Actor.options(
+                num_gpus=_GPU_SHARE / neighbours if node.gpus else 0,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
+                runtime_env={"env_vars": process_settings(node.cpus // neighbours)},
+            )
+            self._actors.append(placed.remote())
+
+    def __len__(self) -> int:
+        return len(self._actors)
+
+    def __call__(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        pairs = zip(self._actors, arguments, strict=True)
+        try:
+            calls = [getattr(actor, method).remote(*own) for actor, own in pairs]
+            return ray.get(calls, timeout=_PATIENCE_SECONDS)
+        except (RayError, GetTimeoutError) as error:
+            raise UnavailableError(f"A shard is down ({type(error).__name__}).") from error

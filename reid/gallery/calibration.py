@@ -1,0 +1,111 @@
+"""Saying "no match": how near strangers come, and what an answer may therefore assert."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cluster.errors import require
+from cluster.vectors import Floats, Ints, numbered
+from reid.data.table import MODALITIES
+from reid.gallery.catalogue import Mask
+from reid.gallery.index import Index
+from reid.gallery.records import Answer, Batch, Hit
+from reid.gallery.search import search
+
+OWN = "gallery"  # the probes that are the gallery's own records
+GROWTH = 1.25  # false matches grow with the gallery, so a calibration lapses beyond this
+_OWN_BLOCKS, _OWN_ROWS = 400, 5000
+_RESAMPLES, _CERTAINTY = 200, 0.95
+_SHARES = np.linspace(0, 1, 201)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """By the kind of probe, a modality or `OWN`: the threshold, and strangers' similarities."""
+
+    rate: float
+    records: int
+    thresholds: dict[str, float]
+    quantiles: dict[str, list[float]]
+
+    def answer(self, hits: list[Hit], modality: str | None) -> Answer:
+        """A query of unknown modality is held to the strictest threshold."""
+        strictest = max(self.thresholds, key=self.thresholds.__getitem__)
+        kind = modality if modality in self.thresholds else OWN
+        kind = kind if modality and kind in self.thresholds else strictest
+        if not hits or hits[0].similarity <= (threshold := self.thresholds[kind]):
+            match, names = False, set()
+        else:
+            near = (h for h in hits if h.block == hits[0].block and h.similarity > threshold)
+            match, names = True, {hit.person for hit in near} - {None}
+        best = hits[0].similarity if hits else -1
+        confidence = float(np.interp(best, self.quantiles[kind], _SHARES))
+        return Answer(hits, names.pop() if len(names) == 1 else None, match, confidence)
+
+
+class Probes:
+    """Searches made as if each probe's own person were not in the gallery."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._found: dict[str, list[tuple[Floats, Ints]]] = {}
+
+    def add(self, kind: str, embeddings: Floats, own: Mask) -> None:
+        allowed = self._index.catalogue.live & ~own
+        if allowed.any():
+            found = search(self._index, embeddings, 1, allowed if own.any() else None, "cosine")
+            rival = self._index.blocks_of(found.rows[:, 0])
+            self._found.setdefault(kind, []).append((found.cosines[:, 0], rival))
+
+    def add_given(self, images: Batch) -> None:
+        """Those with no name are taken to be strangers."""
+        places: dict[tuple[int, str | None], list[int]] = {}
+        for at, key in enumerate(zip(images.modality.tolist(), images.people, strict=True)):
+            places.setdefault(key, []).append(at)
+        for (side, person), own in places.items():
+            self.add(MODALITIES[side], images.embeddings[own], self._index.catalogue.named(person))
+
+    def add_own(self) -> None:
+        """A sample of the records, each without its block and anyone named in that."""
+        index, catalogue, rng = self._index, self._index.catalogue, np.random.default_rng(0)
+        rows = catalogue.rows()
+        block = index.blocks_of(rows)
+        chosen = rng.permutation(np.unique(block))[:_OWN_BLOCKS]
+        for members in (rows[block == one] for one in chosen):
+            own = np.zeros_like(catalogue.live)
+            own[members] = True
+            for person in set(catalogue.columns(members)[1]) - {None}:
+                own |= catalogue.named(person)
+            probes = rng.permutation(members)[: _OWN_ROWS // len(chosen)]
+            self.add(OWN, index.store.embeddings(probes), own)
+
+    def calibration(self, rate: float) -> Calibration:
+        thresholds, quantiles, least = {}, {}, int(np.ceil(1 / rate))
+        for kind, parts in self._found.items():
+            similarity, rival = map(np.concatenate, zip(*parts, strict=True))
+            if len(similarity) >= least:
+                thresholds[kind] = _threshold(similarity, rival, rate)
+                quantiles[kind] = np.quantile(similarity, _SHARES).tolist()
+            require(
+                kind in thresholds or kind == OWN,
+                f"A false-match rate of {rate:g} takes at least {least} {kind} images to measure, "
+                f"not {len(similarity)}.",
+            )
+        require(
+            thresholds,
+            f"The gallery is too small to measure a false-match rate of {rate:g} on itself. Give "
+            f"at least {least} images of other people, or choose a higher rate.",
+        )
+        return Calibration(rate, len(self._index.catalogue.row_of), thresholds, quantiles)
+
+
+def _threshold(similarity: Floats, rival: Ints, rate: float) -> float:
+    """An upper confidence bound on the quantile. A look-alike's images fail together, so the probes
+    are resampled by the block that they come nearest to."""
+    order, rng = np.argsort(-similarity), np.random.default_rng(0)
+    group = numbered(rival)[order]
+    tops = []
+    for _ in range(_RESAMPLES):
+        passed = rng.exponential(size=group.max() + 1)[group].cumsum()
+        tops.append(similarity[order[np.searchsorted(passed, rate / GROWTH * passed[-1])]])
+    return float(np.quantile(tops, _CERTAINTY))

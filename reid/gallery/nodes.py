@@ -1,0 +1,116 @@
+"""The sums of a gallery's nodes and blocks, kept up to date as rows come and go."""
+
+import numpy as np
+import torch
+
+from cluster.agglomerate import agglomerate
+from cluster.vectors import Floats, Ints
+from reid.gallery.codebook import Codebook
+from reid.gallery.store import chunks
+from reid.ranking.structure import directions
+
+_CANDIDATES = 6
+
+
+class Sums:
+    """The sum and the number of the rows under each label."""
+
+    def __init__(self, capacity: int, dim: int) -> None:
+        self.sums, self.counts = np.zeros((capacity, dim), np.float32), np.zeros(capacity, np.int64)
+
+    def add(self, labels: Ints, embeddings: Floats, counts: Ints | int) -> None:
+        torch.from_numpy(self.sums).index_add_(0, torch.tensor(labels), torch.tensor(embeddings))
+        np.add.at(self.counts, labels, counts)
+        self.sums[labels[self.counts[labels] == 0]] = 0  # or rounding leaves a trace of the last
+
+    def means(self, labels: Ints) -> Floats:
+        return self.sums[labels] / self.counts[labels, None].clip(1).astype(np.float32)
+
+
+class Nodes:
+    """Up to `capacity` nodes. A merged block's number falls out of use.
+
+    Attributes:
+        codebook: The nodes' means. A query's product with one is its mean cosine to the members.
+        changed: The blocks that have changed since someone last cleared this.
+    """
+
+    def __init__(self, block: Ints, capacity: int, dim: int, least: float) -> None:
+        self.block, self.capacity, self._least = block, capacity, least
+        self.of_nodes, self.of_blocks = Sums(capacity, dim), Sums(capacity, dim)
+        self.codebook = Codebook(capacity, dim)
+        self.changed: set[int] = set()
+        self._by_block: tuple[Ints, Ints] | None = None
+
+    def loaded(self) -> None:
+        """Derive the rest from `of_nodes`."""
+        for nodes in chunks(np.arange(len(self.block))):
+            own = self.of_nodes
+            self.of_blocks.add(self.block[nodes], own.sums[nodes], own.counts[nodes])
+            self.codebook.set(nodes, own.means(nodes))
+
+    def update(self, nodes: Ints, embeddings: Floats, sign: int) -> None:
+        """Add rows to their nodes, or with a `sign` of -1 take them away."""
+        self.of_nodes.add(nodes, sign * embeddings, sign)
+        self.of_blocks.add(self.block[nodes], sign * embeddings, sign)
+        touched = np.unique(nodes)
+        self.codebook.set(touched, self.of_nodes.means(touched))
+        self.changed.update(self.block[touched].tolist())
+
+    def place(self, embeddings: Floats) -> tuple[Ints, Ints]:
+        """Add rows to the nearest block, or open blocks for them, and merge blocks that they join.
+
+        Returns:
+            Each row's node, and the nodes whose block is new or has changed.
+        """
+        scores = self.codebook.score(embeddings, self.of_nodes.counts[: len(self.block)] > 0)
+        everyone = np.arange(len(embeddings))
+        level = scores.level(everyone, _CANDIDATES)
+        row, near = scores.between(everyone, level, np.full_like(level, np.inf))
+        cosines = np.einsum("ij,ij->i", embeddings[row], self._directions(self.block[near]))
+        best_last = np.lexsort((scores.scores[row, near], cosines))
+        best_last = best_last[cosines[best_last] >= self._least]
+        nodes, start = np.full(len(embeddings), -1), len(self.block)
+        nodes[row[best_last]] = near[best_last]
+        if len(alone := np.flatnonzero(nodes < 0)):
+            fresh, block = (
+                agglomerate(embeddings[alone], self._least) if len(alone) > 1 else ([0],) * 2
+            )
+            nodes[alone] = start + np.array(fresh)
+            self.block, self._by_block = np.append(self.block, start + np.array(block)), None
+        self.update(nodes, embeddings, 1)
+        moved = self._merge(nodes[row[best_last]], near[best_last])
+        return nodes, np.concatenate([np.arange(start, len(self.block)), *moved])
+
+    def members(self, blocks: Ints) -> tuple[Ints, Ints]:
+        """Every node of these blocks: places in `blocks`, ascending, and the nodes."""
+        if self._by_block is None:
+            counts = np.bincount(self.block, minlength=len(self.block))
+            self._by_block = np.argsort(self.block), np.concatenate([[0], counts.cumsum()])
+        order, starts = self._by_block
+        counts = starts[blocks + 1] - starts[blocks]
+        shifts = np.repeat(starts[blocks] - (counts.cumsum() - counts), counts)
+        return np.repeat(np.arange(len(blocks)), counts), order[np.arange(len(shifts)) + shifts]
+
+    def _merge(self, left: Ints, right: Ints) -> list[Ints]:
+        """Merge pairs of nodes' blocks, which a row would each have joined, if they are as near
+        as two things that are both that near to a third."""
+        moved = []
+        for pair in np.stack([left, right], axis=1)[self._mergeable(left, right)]:
+            if self._mergeable(pair[:1], pair[1:])[0]:  # an earlier merge may have changed that
+                (kept, gone), sums = np.sort(self.block[pair]), self.of_blocks
+                moved.append(np.flatnonzero(self.block == gone))
+                self.block[moved[-1]], self._by_block = kept, None
+                sums.sums[kept] += sums.sums[gone]
+                sums.counts[kept] += sums.counts[gone]
+                sums.sums[gone], sums.counts[gone] = 0, 0
+                self.changed.add(int(kept))
+        return moved
+
+    def _mergeable(self, left: Ints, right: Ints) -> Ints:
+        left, right = self.block[left], self.block[right]
+        cosines = np.einsum("ij,ij->i", self._directions(left), self._directions(right))
+        return (left != right) & (cosines >= self._least**2)
+
+    def _directions(self, blocks: Ints) -> Floats:
+        return directions(self.of_blocks.sums[blocks])

@@ -1,0 +1,72 @@
+"""A gallery's records to and from Parquet."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cluster.errors import InputError, require
+from reid.data.embeddings import MODEL_KEY, as_lists, as_matrix, model_of
+from reid.data.table import MODALITIES
+from reid.files import replacing
+
+if TYPE_CHECKING:
+    from reid.gallery.gallery import Gallery
+    from reid.models.embedder import Embedder
+
+_SCHEMA = pa.schema(
+    {
+        "id": pa.string(),
+        "embedding": pa.list_(pa.float32()),
+        "modality": pa.string(),
+        "person": pa.string(),
+        "camera": pa.string(),
+        "time": pa.timestamp("us", "UTC"),
+        "thumbnail": pa.binary(),
+    }
+)
+
+
+def export(gallery: "Gallery", file: Path) -> int:
+    """Write every record. The file is a copy, which erasing from the gallery does not reach."""
+    schema, count = _SCHEMA.with_metadata({MODEL_KEY: gallery.stats()["model"] or ""}), 0
+    with replacing(file) as draft, pq.ParquetWriter(draft, schema, use_dictionary=False) as writer:
+        for batch in gallery.batches():
+            times = pa.array((batch.times * 1e6).round(), from_pandas=True).cast(pa.int64(), False)
+            columns = (
+                *(batch.ids, as_lists(batch.embeddings), np.array(MODALITIES)[batch.modality]),
+                *(batch.people, batch.cameras, times, batch.thumbnails),
+            )
+            writer.write_table(pa.table(list(map(pa.array, columns)), schema.names).cast(schema))
+            count += len(batch.ids)
+    return count
+
+
+def has_embeddings(file: Path) -> bool:
+    try:
+        return file.suffix.lower() == ".parquet" and "embedding" in pq.read_schema(file).names
+    except pa.ArrowException as error:
+        raise InputError(f"Cannot read {file} as a table: {error}") from error
+
+
+def add_file(gallery: "Gallery", file: Path, model: "Embedder | None" = None) -> int:
+    """Add all rows, or none, from an export or from `reid embed`'s output."""
+    table, maker = pq.read_table(file), model_of(file)
+    key = "id" if "id" in table.column_names else "path"
+    require(
+        {key, "modality"} <= set(table.column_names),
+        f"{file} needs the columns id (or path), embedding and modality.",
+    )
+    require(
+        not (model and maker) or model.fingerprint == maker,
+        f"The embeddings in {file} were made by another model, {maker}.",
+    )
+    embeddings = as_matrix(table["embedding"], table[key], file)
+    columns = table.select([n for n in {key, *_SCHEMA.names[2:]} if n in table.column_names])
+    values = columns.to_pydict()
+    facts = {f"{name}s": values.get(name) for name in ("camera", "time", "thumbnail")}
+    people = values.get("person")
+    gallery.add(values[key], embeddings, values["modality"], people, **facts, model=model or maker)
+    return len(table)

@@ -1,0 +1,140 @@
+"""Embeddings in Faiss, with an inverted list for each node. A shard holds every n-th row."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import faiss
+import numpy as np
+from numpy.typing import NDArray
+
+from cluster.vectors import Floats, Ints
+
+_THREADS = faiss.omp_get_max_threads()
+
+
+class UnavailableError(OSError):
+    """A shard is down or has lost its rows, so no whole answer can be given."""
+
+
+class Shard:
+    """Faiss is handed addresses here, so arrays must be contiguous float32 and int64."""
+
+    def __init__(self) -> None:
+        self._lists: Any = None
+        self._flat: Any = None  # a copy to scan whole, made when first wanted
+
+    def reset(self, dim: int, sizes: Ints, halved: bool = False) -> bool:
+        """Start again, with room for this many rows in each list. Says whether it has a GPU.
+
+        Args:
+            halved: Hold float16, which takes half the memory and puts cosines out by about 1e-5.
+        """
+        self._lists = self._flat = None
+        self._type = np.float16 if halved else np.float32
+        shape, metric = (faiss.IndexFlatIP(dim), dim, len(sizes)), faiss.METRIC_INNER_PRODUCT
+        lists = (
+            faiss.IndexIVFScalarQuantizer(*shape, faiss.ScalarQuantizer.QT_fp16, metric, False)
+            if halved
+            else faiss.IndexIVFFlat(*shape, metric)
+        )
+        lists.is_trained = True  # lists are chosen for it, so it needs no centroids
+        resize = lists.invlists.resize
+        for node in np.flatnonzero(sizes).tolist():  # a list that grew by doubling would waste half
+            resize(node, int(sizes[node]))
+            resize(node, 0)
+        self._lists = lists
+        return faiss.get_num_gpus() > 0
+
+    def check(self, loaded: bool = True) -> None:
+        if loaded and self._lists is None:
+            raise UnavailableError("A shard has restarted, and is not loaded yet.")
+
+    def add(self, rows: Ints, nodes: Ints, embeddings: Floats) -> None:
+        self.check()
+        faiss.omp_set_num_threads(1)
+        self._lists.add_core(len(rows), *map(faiss.swig_ptr, (embeddings, rows, nodes)))
+        if self._flat is not None:
+            self._flat.add(embeddings)
+            self._flat_rows: Ints = np.concatenate([self._flat_rows, rows])
+
+    def remove(self, rows: Ints, nodes: Ints) -> None:
+        self.check()
+        for node in np.unique(nodes).tolist():
+            ids, embeddings = self._list(node)
+            kept = np.flatnonzero(~np.isin(ids, rows[nodes == node]))
+            ids[: len(kept)], embeddings[: len(kept)] = ids[kept], embeddings[kept]
+            embeddings[len(kept) :] = 0
+            self._lists.invlists.resize(node, len(kept))
+        self._lists.ntotal -= len(rows)
+        self._flat = None
+
+    def scan(
+        self, queries: Floats, probes: Ints | None, top: int, allowed: NDArray[np.uint8] | None
+    ) -> tuple[Ints, Floats]:
+        """Each query's `top` rows by cosine, and the cosines; short lists end in row -1.
+
+        Args:
+            probes: The nodes to look in, for each query; -1 is none. If None, every row counts.
+            allowed: A bit for each row, lowest first.
+        """
+        self.check()
+        faiss.omp_set_num_threads(_THREADS if len(queries) > 16 else 1)
+        if probes is None:
+            return self._scan_whole(queries, top)
+        options = faiss.SearchParametersIVF(nprobe=probes.shape[1])
+        if allowed is not None:
+            options.sel = selector = faiss.IDSelectorBitmap(allowed)  # noqa: F841  # kept alive
+        rows, cosines = (np.empty((len(queries), top), kind) for kind in (np.int64, np.float32))
+        unused = np.zeros(probes.shape, np.float32)
+        arrays = map(faiss.swig_ptr, (probes, unused, cosines, rows))
+        self._lists.search_preassigned_c(
+            len(queries), faiss.swig_ptr(queries), top, *arrays, False, options
+        )
+        return rows, cosines
+
+    def _scan_whole(self, queries: Floats, top: int) -> tuple[Ints, Floats]:
+        if self._flat is None:
+            lists = [self._list(node) for node in range(self._lists.nlist)]
+            rows, embeddings = map(np.concatenate, zip(*lists, strict=True))
+            order, flat = np.argsort(rows), faiss.IndexFlatIP(self._lists.d)
+            flat.add(embeddings[order])
+            self._flat = faiss.index_cpu_to_all_gpus(flat) if faiss.get_num_gpus() else flat
+            self._flat_rows = rows[order]
+        cosines, places = self._flat.search(queries, top)
+        return np.append(self._flat_rows, -1)[places], cosines
+
+    def _list(self, node: int) -> tuple[Ints, Floats]:
+        """Views of one list's rows and embeddings."""
+        lists, dim = self._lists.invlists, self._lists.d
+        if not (size := lists.list_size(node)):
+            return np.empty(0, np.int64), np.empty((0, dim), np.float32)
+        codes = faiss.rev_swig_ptr(lists.get_codes(node), size * lists.code_size)
+        return faiss.rev_swig_ptr(lists.get_ids(node), size), codes.view(self._type).reshape(
+            size, dim
+        )
+
+
+class Shards(Protocol):
+    """Calls one of `Shard`'s methods on every shard, with arguments for each.
+
+    Raises:
+        UnavailableError: Some shard did not answer.
+    """
+
+    def __len__(self) -> int: ...
+
+    def __call__(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]: ...
+
+
+class LocalShards:
+    """The `Shards` in this process."""
+
+    def __init__(self, count: int = 1) -> None:
+        self._shards = [Shard() for _ in range(count)]
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def __call__(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        pairs = zip(self._shards, arguments, strict=True)
+        return [getattr(shard, method)(*own) for shard, own in pairs]

@@ -1,0 +1,191 @@
+"""Keeping what is in memory true to the store, through writes, failures and other processes."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import RLock
+from typing import Any
+
+import numpy as np
+
+from cluster.errors import InputError
+from cluster.vectors import Ints, unit_rows
+from reid.gallery import grouping
+from reid.gallery.catalogue import Catalogue
+from reid.gallery.index import Index
+from reid.gallery.records import Batch
+from reid.gallery.shard import Shards, UnavailableError
+from reid.gallery.store import Store, StoreError, chunks
+
+_PLACED_AT_ONCE = 512
+_SPARE_NODES = 1024
+_FEWEST_TO_COMPACT = 1000
+_DAY = 86_400
+
+
+@dataclass
+class Settings:
+    """What the store keeps beside the records.
+
+    Attributes:
+        model: The fingerprint of the model that made the embeddings, if known.
+        grouped: The number of records when all were last grouped.
+        changes: How many have come or gone since.
+        stale: Whether they must be grouped before the next search.
+    """
+
+    dim: int | None = None
+    model: str | None = None
+    grouped: int = 0
+    changes: int = 0
+    stale: bool = False
+    least: float = 0.0
+    retention_days: float | None = None
+    calibration: dict[str, Any] | None = field(default=None, repr=False)
+
+
+class State:
+    """The store, its catalogue and its index. Use them only within `reading` or `writing`."""
+
+    def __init__(self, folder: Path, shards: Shards, expired: Callable[[int], None]) -> None:
+        self.store, self.shards, self._expired = Store(folder), shards, expired
+        self.lock, self.settings, self.catalogue = RLock(), Settings(), Catalogue([], 0)
+        self.index: Index | None = None
+        self._version: int | None = None
+
+    @contextmanager
+    def reading(self, indexed: bool = False) -> Iterator[None]:
+        """Afterwards `index` is there if `indexed`, unless the gallery is empty."""
+        with self.lock:
+            while True:
+                with self._transaction(write=False):
+                    if not (self._has_expired() or (indexed and self.settings.stale)):
+                        if indexed and self.index is None:
+                            self._load_index(0)
+                        yield
+                        return
+                with self.writing():
+                    if indexed and self.settings.stale:
+                        self.regroup()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """All of the block's changes are on disk when it ends, or none is."""
+        with self.lock:
+            with self._transaction(write=True):
+                before, self._touched = vars(self.settings).copy(), False
+                if self._has_expired():
+                    rows = self.catalogue.added_before(self._deadline())
+                    self.change(rows, None)
+                    self._expired(len(rows))
+                yield
+                if changed := {k: v for k, v in vars(self.settings).items() if before[k] != v}:
+                    self.store.set(changed)
+            live = len(self.catalogue.row_of)
+            if self.catalogue.size - live > max(live, _FEWEST_TO_COMPACT):
+                with suppress(StoreError), self._transaction(write=True):  # it can wait for room
+                    self.rewrite(lambda batch: batch)
+
+    def change(self, gone: Ints, batch: Batch | None, nodes: Ints | None = None) -> None:
+        """Erase some rows and add a batch; to `nodes`, if they are only being renamed."""
+        settings, catalogue, self._touched = self.settings, self.catalogue, True
+        added = len(batch.ids) if batch else 0
+        if nodes is None and (added or len(gone)):
+            settings.changes += added + len(gone)
+            size = len(catalogue.row_of) + added - len(gone)
+            settings.stale |= grouping.is_due(settings.grouped, settings.changes, size)
+        if settings.stale:
+            self.index = None
+        elif batch and (not self.index or self._spare(self.index) < added):
+            self._load_index(added)
+        if self.index and len(gone):
+            with self._or_unloaded():
+                self.index.remove(gone)
+        if len(gone):
+            self.store.erase(gone)
+            catalogue.remove(gone)
+        if batch and added:
+            self._append(batch, nodes)
+
+    def regroup(self) -> None:
+        rows, settings, self.index, self._touched = self.catalogue.rows(), self.settings, None, True
+        settings.grouped, settings.changes, settings.stale = len(rows), 0, False
+        if len(rows):
+            self.shards("reset", [(1, np.zeros(1, int))] * len(self.shards))  # frees their memory
+            embeddings = np.empty((len(rows), settings.dim or 0), np.float32)
+            for part in chunks(np.arange(len(rows))):
+                embeddings[part] = self.store.embeddings(rows[part])
+            found = grouping.group(unit_rows(embeddings), self.catalogue.groups(rows))
+            self.store.set_grouping(rows, found.node, found.block)
+            self.catalogue.node[rows], settings.least = found.node, found.least
+
+    def rewrite(self, change: Callable[[Batch], Batch]) -> None:
+        rows, self._touched = self.catalogue.rows(), True
+        self.store.rewrite(rows, self.catalogue.node[rows], change)
+        self._load_catalogue()
+
+    def _append(self, batch: Batch, nodes: Ints | None) -> None:
+        if not (self.index or self.settings.stale):  # a shard was lost a moment ago
+            raise UnavailableError("A shard is down. Nothing was changed.")
+        index, places = self.index, np.arange(len(batch.ids))
+        if nodes is None:
+            nodes = np.full(len(places), -1)
+            for part in chunks(places, _PLACED_AT_ONCE) if index else ():
+                assert index
+                nodes[part], moved = index.nodes.place(batch.embeddings[part])
+                self.store.set_blocks(moved, index.nodes.block[moved])
+        elif index:
+            index.nodes.update(nodes, batch.embeddings, 1)
+        rows = self.store.append(batch, nodes)
+        facts = batch.modality, batch.times, batch.added, nodes
+        self.catalogue.add(rows, batch.ids, batch.people, batch.cameras, *facts)
+        if index:
+            with self._or_unloaded():
+                index.add(rows, nodes, batch.embeddings)
+
+    @contextmanager
+    def _transaction(self, write: bool) -> Iterator[None]:
+        self._touched = False
+        try:
+            with self.store.transaction(write) as version:
+                if version != self._version:
+                    self.settings = Settings(**self.store.settings())
+                    self._load_catalogue()
+                    self._version = version
+                yield
+        except BaseException as error:
+            if self._touched or (write and not isinstance(error, InputError)):
+                self._version = None  # memory may be ahead of the disk
+            if isinstance(error, UnavailableError):
+                self.index = None
+            raise
+
+    @contextmanager
+    def _or_unloaded(self) -> Iterator[None]:
+        """A lost shard does not undo a write: it is loaded again from the store."""
+        try:
+            yield
+        except UnavailableError:
+            self.index = None
+
+    def _load_catalogue(self) -> None:
+        self.index, self.catalogue = None, Catalogue([], 0)
+        self.catalogue = Catalogue(self.store.listing(), self.store.next_row())
+
+    def _load_index(self, room: int) -> None:
+        self.index, settings = None, self.settings
+        if self.catalogue.row_of and settings.dim:
+            arguments = self.shards, settings.dim, settings.least, room + _SPARE_NODES
+            self.index = Index(self.store, self.catalogue, *arguments)
+
+    @staticmethod
+    def _spare(index: Index) -> int:
+        return index.nodes.capacity - len(index.nodes.block)
+
+    def _deadline(self) -> float:
+        return time.time() - _DAY * (self.settings.retention_days or np.inf)
+
+    def _has_expired(self) -> bool:
+        return self.catalogue.oldest < self._deadline()

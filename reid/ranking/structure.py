@@ -1,0 +1,95 @@
+"""A gallery's blocks, and what rankers derive from them. Each part is computed once."""
+
+from functools import cached_property
+
+import numpy as np
+
+import cluster
+from cluster.centres import centre
+from cluster.labels import first, outliers_apart
+from cluster.shortlist import Neighbours
+from cluster.vectors import Floats, Ints, canonical_order, normalised, unit_rows
+from reid.config import ClusteringConfig
+from reid.ranking.damping import SAMPLE, Damping
+
+_LEAST_SILHOUETTE = 0.22  # below this, as with one image per person, clusters are look-alikes
+_THETA_SIGMAS, _RAMP_SIGMAS = 4.0, 3.0
+_LINK_WEIGHT = 0.5
+
+
+class Blocks:
+    """Unit `rows`, each one's `group` of camera and modality, and its block's `label`."""
+
+    def __init__(self, rows: Floats, group: Ints, label: Ints) -> None:
+        self.rows, self.group, self.label = rows, group, label
+        self._neighbours = Neighbours.empty(0, 0)
+
+    @classmethod
+    def find(cls, rows: Floats, group: Ints) -> "Blocks":
+        """Cluster at the scale that suits the rows, or not at all if none does."""
+        order = canonical_order(rows)
+        found = cluster.best_clustering(
+            centre(rows[order], group[order]),
+            min_samples=2,
+            camera=group[order],
+            camera_penalty=ClusteringConfig.camera_penalty,
+        )
+        labels = found.labels if found.silhouette >= _LEAST_SILHOUETTE else np.full(len(rows), -1)
+        return cls(rows, group, outliers_apart(labels)[np.argsort(order)])
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.bincount(self.label)
+
+    @cached_property
+    def centroids(self) -> Floats:
+        return cluster.centroids(self.rows, self.label)
+
+    @cached_property
+    def damping(self) -> Damping:
+        order = canonical_order(self.rows)
+        order = order[self.sizes[self.label[order]] > 1]
+        sample = order[:: -(-len(order) // SAMPLE) or 1]
+        return Damping.of(self.rows[sample], self.centroids[self.label[sample]])
+
+    @cached_property
+    def damped_rows(self) -> Floats:
+        return self.damping(self.rows)
+
+    def neighbours(self, k: int) -> Neighbours:
+        """Each damped row's nearest."""
+        if self._neighbours.indices.shape[1] < k:
+            self._neighbours = cluster.nearest(self.damped_rows, k=k)
+        return first(self._neighbours, k)
+
+    def nodes(self, theta: float | None, m: int) -> Floats:
+        """Each block's damped centroid, drawn towards those of its `m` nearest blocks as far as
+        their cosine exceeds `theta`. Eq. 12's sum grows with the links; a unit vector does not."""
+        centred, middle, sigma = self._centred
+        theta = middle + _THETA_SIGMAS * sigma if theta is None else theta
+        indices, distances = cluster.nearest(centred, k=m + 1)
+        trust = ((1 - distances / 2 - theta) / (_RAMP_SIGMAS * sigma)).clip(0, 1)
+        trust *= _LINK_WEIGHT * (indices != np.arange(len(indices))[:, None])
+        nodes = self._damped_centroids.copy()
+        for linked, weight in zip(indices.T, trust.T, strict=True):
+            nodes += weight[:, None] * self._damped_centroids[linked]
+        return normalised(nodes)
+
+    @cached_property
+    def _damped_centroids(self) -> Floats:
+        return self.damping(directions(self.centroids))
+
+    @cached_property
+    def _centred(self) -> tuple[Floats, float, float]:
+        """The centroids less their cameras' means; and the middle and spread of their cosines."""
+        nodes = directions(cluster.centroids(centre(self.rows, self.group), self.label))
+        sample = nodes[canonical_order(nodes)[:: -(-len(nodes) // 1000)]]
+        cosines = sample @ sample.T
+        # Nearly all pairs are of two people, so robust statistics of all pairs describe those.
+        middle = float(np.median(cosines))
+        return nodes, middle, max(1.48 * float(np.median(np.abs(cosines - middle))), 1e-6)
+
+
+def directions(sums: Floats) -> Floats:
+    """Unit rows. A few images can cancel to nothing, and then any direction serves."""
+    return unit_rows(np.where(sums.any(axis=1, keepdims=True), sums, np.float32(1)))

@@ -1,0 +1,218 @@
+"""One `reid serve` with two shards, on embedded Ray, for all of these tests."""
+
+import asyncio
+import base64
+import io
+import json
+import os
+import shutil
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from urllib.parse import quote
+
+import httpx
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+import reid
+from reid.data.readers import read_dataset
+from reid.gallery.images import add_dataset
+from tests.distributed.conftest import LOOPBACK, private_host, read_until
+
+pytestmark = pytest.mark.ray
+
+URL, HOSTILE = "http://127.0.0.1:8123", "<img src=x onerror=alert(1)>"
+QUERY = {"embeddings": np.random.default_rng(0).standard_normal((3, 1024)).tolist(), "top": 20}
+
+
+@pytest.fixture(scope="module")
+def server(finished, walkers, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    with reid.Gallery.open(folder) as gallery, private_host() as host, host.entered():
+        visible = read_dataset(walkers).where("modality", "visible").without("person")
+        add_dataset(gallery, visible, reid.Embedder.load(finished.model))
+        process = host.start("reid", "serve", "--gallery", folder, "--port", 8123, "--shards", 2)
+        read_until(process, f"The token is in {folder}/token")
+        token = (folder / "token").read_text().strip()
+        headers = {"Authorization": f"Bearer {token}"}
+        with httpx.Client(base_url=URL, headers=headers, timeout=60, trust_env=False) as client:
+            yield SimpleNamespace(client=client, gallery=gallery, host=host, token=token)
+        process.send_signal(signal.SIGTERM)
+        output, _ = process.communicate(timeout=60)
+        assert (process.returncode, host.processes()) == (0, []), output
+
+
+@pytest.fixture(scope="module")
+def pictures(walkers):
+    return sorted(walkers.glob("cam3/*/0001.jpg"))[:3]
+
+
+def upload(*files):
+    return [("image", (file.name, file.read_bytes())) for file in files]
+
+
+def assert_same(results, answers, tolerance=1e-5):
+    for result, answer in zip(results, answers, strict=True):
+        assert result["hits"] == [pytest.approx(h._asdict(), abs=tolerance) for h in answer.hits]
+
+
+def test_only_loopback_and_only_with_the_token(server):
+    listening = [line.split()[4] for line in server.host.run("ss", "-Hlntu").splitlines()]
+    assert "127.0.0.1:8123" in listening
+    assert [address for address in listening if not LOOPBACK.search(address)] == []
+    assert (server.gallery.folder / "token").stat().st_mode & 0o077 == 0
+    paths = server.client.get("/docs").json()["paths"]
+    for path in [*paths, "/docs", "/openapi.json", "/"]:
+        for method in paths.get(path, ["get"]):
+            for header in ("", "Bearer wrong", f"Basic {server.token}"):
+                answer = server.client.request(method, path, headers={"Authorization": header})
+                assert answer.status_code == (200 if path in ("/", "/healthz") else 401)
+
+
+@pytest.mark.parametrize("ranker", ["block", "anfi", "cosine"])
+def test_http_answers_as_python_does(server, pictures, ranker):
+    found = server.client.post("/v1/search", json=QUERY | {"ranker": ranker}).json()["results"]
+    assert_same(found, server.gallery.search(QUERY["embeddings"], 20, ranker))
+    form = {"modality": "infrared", "ranker": ranker, "where": json.dumps({"camera": [1, "2"]})}
+    found = server.client.post("/v1/search", data=form, files=upload(*pictures)).json()["results"]
+    queries = server.gallery.embedder().embed(pictures, "infrared")
+    assert_same(found, server.gallery.search(queries, 10, ranker, where={"camera": [1, 2]}), 1e-3)
+
+
+def test_records_come_and_go_and_leave_no_trace(server, pictures):
+    client, odd, name = server.client, "a/b ?#%é.jpg", "Zoë O'Secret/2"
+    body = {"ids": [odd, 5], "embeddings": QUERY["embeddings"][:2], "people": [None, name]}
+    assert client.post("/v1/images", json=body).json() == {"ids": [odd, "5"]}
+    assert client.get(f"/v1/images/{quote(odd)}").json()["id"] == odd
+    form = {"modality": "infrared", "person": name}
+    ids = client.post("/v1/images", data=form, files=upload(*pictures)).json()["ids"]
+    assert (ids[0], len(set(ids))) == ("0001.jpg", 3)  # all three files have that name
+    assert client.get("/v1/thumbnail", params={"id": ids[1]}).content[:2] == b"\xff\xd8"
+    assert client.delete(f"/v1/people/{quote(name)}").json() == {"erased": 4}
+    server.gallery.erase([odd])  # by another process
+    assert client.get(f"/v1/images/{quote(odd)}").status_code == 404
+    assert client.delete("/v1/images/5").status_code == 404
+    metrics = client.get("/metrics").text
+    assert 'reid_requests_total{route="/v1/people/{name:path}",status="200"} 1.0' in metrics
+    logs = [*server.gallery.folder.iterdir(), *server.host.home.parent.glob("reid-*/*/logs/**/*")]
+    assert len(logs) > 20
+    assert not [file for file in logs if file.is_file() and b"Secret" in file.read_bytes()]
+
+
+def test_limits_and_bad_input(server, pictures):
+    def status(**request):
+        return server.client.post("/v1/search", **request).status_code
+
+    form, huge = {"modality": "infrared"}, io.BytesIO()
+    Image.new("1", (7000, 7000)).save(huge, "PNG")
+    assert status(data=form, files={"image": huge.getvalue()}) == 413
+    assert status(data=form, files=upload(*pictures * 22)) == 413
+    assert status(json={"embeddings": [[1]] * 1025}) == 413
+    assert status(data=form, files={"image": b"not a picture"}) == 422
+    assert status(files={"modality": (None, "infrared"), "image": (None, str(pictures[0]))}) == 422
+    for change in ({"top": 1001}, {"embeddings": [[1, 2]]}, {"model": "other"}, {"url": URL}):
+        assert status(json=QUERY | change) == 422
+    with socket.create_connection(("127.0.0.1", 8123)) as raw:
+        head = f"POST /v1/search HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n"
+        raw.sendall(f"{head}Content-Length: 70000000\r\n\r\n".encode())
+        assert raw.recv(12) == b"HTTP/1.1 413"  # before any of the body
+
+
+def test_a_full_queue_answers_429(server):
+    async def crowd():
+        options = {"headers": server.client.headers, "timeout": 60, "trust_env": False}
+        async with httpx.AsyncClient(base_url=URL, **options) as client:
+            calls = [asyncio.create_task(client.get("/v1/stats")) for _ in range(80)]
+            with server.gallery._state.store.transaction(write=False):
+                server.gallery._state.store._db.executescript("BEGIN EXCLUSIVE")  # stalls them
+                while sum(call.done() for call in calls) < 16:
+                    await asyncio.sleep(0.05)
+            return [(await call).status_code for call in calls]
+
+    statuses = asyncio.run(asyncio.wait_for(crowd(), 50))
+    assert (statuses.count(200), statuses.count(429)) == (64, 16)
+
+
+def test_with_a_shard_killed_every_answer_is_whole_or_503(server):
+    whole, seen = server.client.post("/v1/search", json=QUERY).json(), []
+
+    def ask():
+        deadline = time.monotonic() + 60
+        while not (503 in seen and seen[-20:] == [200] * 20) and time.monotonic() < deadline:
+            answer = server.client.post("/v1/search", json=QUERY)
+            assert answer.status_code == 503 or answer.json() == whole
+            seen.append(answer.status_code)
+            time.sleep(0.02)
+
+    shards = [p for p in server.host.processes() if "ray::Shard" in " ".join(p.cmdline())]
+    assert len(shards) == 2
+    with ThreadPoolExecutor(3) as pool:
+        load = [pool.submit(ask) for _ in range(3)]
+        time.sleep(0.3)
+        shards[1].kill()
+        assert server.client.get("/healthz").status_code == 503
+        for client in load:
+            client.result()
+    assert (503 in seen, seen[-1]) == (True, 200)
+    assert server.client.get("/healthz").status_code == 200
+
+
+def test_the_page(server, pictures, tmp_path):
+    if not (chromium := shutil.which("chromium")):
+        assert not os.environ.get("CI")
+        pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        requests, dialogs, errors = [], [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("dialog", lambda dialog: (dialogs.append(dialog.type), dialog.accept()))
+        page.on("pageerror", lambda error: errors.append(error))
+        expect.set_options(timeout=20_000)
+        page.goto(URL)
+        page.fill("#token", server.token)
+        page.click("text=Open the gallery")
+        page.click("#show-blocks")
+        block = server.gallery.blocks(0, 1)[0]
+        page.locator("#block-list input").first.fill(HOSTILE)
+        page.locator("#block-list .name").first.click()
+        expect(page.locator("#block-list h2", has_text=HOSTILE)).to_have_count(1)
+        assert {one.person for one in server.gallery.records([r.id for r in block])} == {HOSTILE}
+        page.screenshot(path=tmp_path / "blocks.png")
+
+        server.gallery.calibrate(rate=0.05)
+        page.click("#show-search")
+        page.select_option("#modality", "visible")
+        page.select_option("#ranker", "cosine")
+        page.evaluate(
+            """(data) => {
+                const dataTransfer = new DataTransfer();
+                const bytes = Uint8Array.from(atob(data), (letter) => letter.charCodeAt());
+                dataTransfer.items.add(new File([bytes], "query"));
+                document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
+            }""",
+            base64.b64encode(server.gallery.thumbnail(block[0].id)).decode(),
+        )
+        expect(page.locator("#people h2").first).to_have_text(HOSTILE)
+        expect(page.locator("#verdict")).to_contain_text(f"Match: {HOSTILE}")
+        expect(page.locator("#people img").first).to_have_js_property("naturalHeight", 128)
+        page.screenshot(path=tmp_path / "search.png")
+
+        page.click("#show-blocks")
+        page.locator("#block-list article", has_text=HOSTILE).locator(".erase").click()
+        expect(page.locator("#block-list h2", has_text=HOSTILE)).to_have_count(0)
+        assert server.gallery.records([record.id for record in block]) == []
+    assert (dialogs, errors) == (["confirm"], [])
+    assert all(url.removeprefix("blob:").startswith(URL) for url in requests)
+
+
+def test_schemathesis_finds_no_500(server):
+    options = "--checks", "not_a_server_error", "--max-examples", 15, "--seed", 1, "--no-color"
+    header = f"Authorization: Bearer {server.token}"
+    command = "schemathesis", "run", f"{URL}/openapi.json", "-H", header, *options
+    output = server.host.run(*command, "--phases", "coverage,fuzzing", cwd=server.host.home)
+    assert "Tested: 12" in output

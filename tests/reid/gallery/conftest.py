@@ -1,0 +1,16 @@
+import pytest
+
+import reid
+from reid.gallery import grouping
+
+
+@pytest.fixture
+def gallery(tmp_path):
+    with reid.Gallery.open(tmp_path / "gallery") as opened:
+        yield opened
+
+
+@pytest.fixture
+def in_place(monkeypatch):
+    """Even a small gallery updates its blocks in place, and is never grouped anew."""
+    monkeypatch.setattr(grouping, "is_due", lambda grouped, changes, size: not grouped)

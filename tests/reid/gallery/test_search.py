@@ -1,0 +1,152 @@
+import numpy as np
+import pytest
+
+import reid
+from benchmarks.synthetic import synthetic_features
+from cluster import InputError, agglomerate
+from reid.gallery import grouping, index
+
+RANKERS = ["cosine", "block", "anfi"]
+
+
+def unit(row):
+    return row / np.linalg.norm(row)
+
+
+def numbers(answers):
+    return np.array([[int(hit.id) for hit in answer.hits] for answer in answers])
+
+
+@pytest.mark.parametrize("shards", [1, 2, 4])
+def test_a_small_gallery_equals_rank(tmp_path, shards):
+    rows, _, camera = synthetic_features(640, 48, per_person=10, noise=0.8)
+    queries, modality = rows[600:], np.where(camera[:600] > 2, "visible", "infrared")
+    facts = {"gallery_camera": camera[30:600], "gallery_modality": modality[30:]}
+    with reid.Gallery.open(tmp_path, shards=shards) as gallery:
+        gallery.add(range(600), rows[:600], modality, cameras=camera[:600])
+        gallery.search(queries)
+        gallery.erase(range(30))
+        for ranker, settings in [*((name, {}) for name in RANKERS), ("block", {"theta": 0.2})]:
+            indices, distances = reid.rank(queries, rows[30:600], ranker, 25, **facts, **settings)
+            answers = gallery.search(queries, 25, ranker, **settings)
+            found = [[hit.distance for hit in answer.hits] for answer in answers]
+            np.testing.assert_allclose(found, distances, atol=1e-5)
+            assert (numbers(answers) == indices + 30).mean() > 0.995  # near ties may swap
+            cosines = np.take_along_axis(queries @ rows.T, numbers(answers), 1)
+            similarity = [[hit.similarity for hit in answer.hits] for answer in answers]
+            np.testing.assert_allclose(similarity, cosines, atol=1e-5)
+
+
+@pytest.mark.parametrize(("shards", "halved"), [(1, False), (2, True), (4, False)])
+def test_a_large_gallery_keeps_its_recall(tmp_path, monkeypatch, shards, halved):
+    monkeypatch.setattr(grouping, "EXACT_UP_TO", 3000)
+    monkeypatch.setattr(agglomerate, "_ALL_PAIRS_UP_TO", 4000)
+    monkeypatch.setattr(index, "HALVED_ABOVE_BYTES", 0 if halved else 1 << 30)
+    rows, person, camera = synthetic_features(8200, 128, per_person=30, seed=shards)
+    queries, rows = rows[8000:], rows[:8000]
+    with reid.Gallery.open(tmp_path, shards=shards) as gallery:
+        gallery.add(range(7000), rows[:7000], cameras=camera[:7000])
+        assert gallery.stats()["blocks"] < 1500
+        gallery.add(range(7000, 8000), rows[7000:], cameras=camera[7000:8000])
+        gallery.erase(range(100))
+        for where, allowed in ((None, camera > 0), ({"camera": 2}, camera == 2)):
+            kept = np.flatnonzero(allowed[:8000])
+            kept = kept[kept >= 100]
+            truth = kept[reid.rank(queries, rows[kept], top=10)[0]]
+            answers = gallery.search(queries, ranker="cosine", where=where)
+            assert (numbers(answers)[:, :, None] == truth[:, None]).any(axis=2).mean() > 0.99
+        best = (queries * rows[numbers(answers)[:, 0]]).sum(axis=1)
+        np.testing.assert_allclose([a.hits[0].similarity for a in answers], best, atol=1e-6)
+
+        everything = numbers(gallery.search(queries[:20], top=8000))
+        assert (numbers(gallery.search(queries[:20])) == everything[:, :10]).mean() > 0.99
+        right = {
+            ranker: (
+                person[8000:8040] == person[numbers(gallery.search(queries[:40], 10, ranker))].T
+            )
+            for ranker in RANKERS
+        }
+        assert right["cosine"].mean() < min(right["block"].mean(), right["anfi"].mean())
+
+
+@pytest.mark.parametrize("ranker", RANKERS)
+def test_filters(gallery, ranker):
+    rows = synthetic_features(60, 16, per_person=6).features
+    times = [None, *(f"2027-01-01T00:{minute:02d}:00+01:00" for minute in range(1, 60))]
+    gallery.add(
+        range(60), rows, ["visible", "infrared"] * 30, cameras=["a", "b", "007"] * 20, times=times
+    )
+
+    def found(**where):
+        return sorted(numbers(gallery.search(rows[:1], 100, ranker, where=where))[0])
+
+    assert found(modality="infrared") == list(range(1, 60, 2))
+    assert found(modality="visible", camera=["007", "c"]) == list(range(2, 60, 6))
+    assert found(since="2026-12-31T23:10", until="2026-12-31T23:12Z") == [10, 11, 12]
+    assert found(until=1_798_758_060) == [1]
+    assert found(camera=7) == []
+    for where in ({"colour": "red"}, {"since": "yesterday"}, {"modality": "radar"}):
+        with pytest.raises(InputError, match=next(iter(where))):
+            found(**where)
+
+
+@pytest.mark.parametrize("ranker", RANKERS)
+@pytest.mark.parametrize(
+    "rows", [np.eye(4)[:0], np.eye(4)[:1], np.ones((50, 4)), [[1.0] * 4, [-1.0] * 4]]
+)
+def test_tiny_and_degenerate_galleries(gallery, ranker, rows):
+    gallery.add(range(len(rows)), rows)
+    (answer,) = gallery.search([[1, 0.2, 0.1, 0]], 20, ranker)
+    assert len(answer.hits) == min(20, len(rows))
+    assert gallery.search(np.empty((0, 4)), 20, ranker) == []
+
+
+def test_a_gallery_grown_in_place_ranks_as_one_built_at_once(gallery, in_place):
+    rows, person, _ = synthetic_features(900, 64, per_person=12, cameras=(1,))
+    gallery.add(range(480), rows[:480])
+    gallery.stats()
+    for at in range(480, 600):
+        gallery.add([at], rows[at : at + 1])
+
+    def score():
+        distances = np.argsort(numbers(gallery.search(rows[600:], 600)), axis=1)
+        return reid.score(distances, person[600:], person[:600], protocol="plain").map
+
+    grown = score()
+    gallery.reindex()
+    assert grown > score() - 0.01
+
+
+def test_blocks_merge_when_new_images_join_them(gallery, in_place):
+    rng = np.random.default_rng(0)
+    people = rng.standard_normal((20, 64))
+    rows = np.repeat(people, 6, axis=0) + 0.2 * rng.standard_normal((120, 64))
+    gallery.add(range(120), rows)
+    assert gallery.stats()["blocks"] == 20
+    gallery.add(range(120, 138), np.tile(unit(people[0]) + unit(people[1]), (18, 1)))
+    blocks = [record.block for record in gallery.records()]
+    assert set(blocks[:12] + blocks[120:]) == {0}
+    assert len(set(blocks)) == 19
+    gallery.add(["new"], rng.standard_normal((1, 64)) - people.mean(axis=0))
+    gallery.erase(range(12, 18))
+    with reid.Gallery.open(gallery.folder) as again:
+        assert again.records() == gallery.records()
+        assert sorted(map(len, again.blocks())) == [1, *[6] * 17, 30]
+
+
+def test_only_a_calibrated_gallery_asserts_and_strangers_match_rarely(gallery):
+    rows, person, _ = synthetic_features(6000, 64, per_person=15, cameras=(1,), noise=0.8)
+    stored = (person < 100) & (np.arange(6000) % 2 == 0)
+    known, strangers = (person < 100) & ~stored, rows[person >= 200]
+    gallery.add(np.flatnonzero(stored), rows[stored], people=person[stored])
+    assert {answer[1:] for answer in gallery.search(rows[known])} == {(None, None, None)}
+    with pytest.raises(InputError, match="at least 100 infrared images"):
+        gallery.calibrate(strangers[:99])
+    gallery.calibrate(rows[(person < 200) & ~stored], "infrared", person[(person < 200) & ~stored])
+    for ranker in RANKERS:
+        assert np.mean([one.match for one in gallery.search(strangers, ranker=ranker)]) <= 0.02
+    named = np.array([answer.person for answer in gallery.search(rows[known])])
+    assert (named == person[known].astype(str)).mean() > 0.9
+
+    gallery.add([f"more {n}" for n in range(300)], strangers[:300])  # more chances to match wrongly
+    assert gallery.search(rows[known][:1])[0].match is None
