@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from unittest.mock import patch
+
 import faiss
 import numpy as np
 import psutil
@@ -17,6 +19,8 @@ import typer
 import reid
 from benchmarks.measure import header, measure, row
 from benchmarks.synthetic import synthetic_features
+from reid.data.readers import read_dataset
+from reid.gallery import grouping
 from reid.ranking.block import BLOCK_SHARE, LINKS
 
 app = typer.Typer(help=__doc__)
@@ -143,6 +147,51 @@ def search(sizes: list[int], peers: str = ",".join(PEERS), seed: int = 5) -> Non
         print(
             f"\nAdding one image: {1000 * np.median([t.seconds for t in times]):.1f} ms. {reopened}"
         )
+
+
+@app.command()
+def walkers(model: Path, data: Path, rate: float = 0.01, splits: int = 10) -> None:
+    """False matches, and growing in place. A third of DATA's test people are in the gallery, a
+    third calibrate it, and a third are strangers to both."""
+    embedder, test = reid.Embedder.load(model), read_dataset(data).for_testing()
+    rows, person = embedder.embed_dataset(test), test.codes("person")
+    visible, results = test.column("modality") == "visible", []
+    for seed in range(splits):
+        third = (np.random.default_rng(seed).permutation(person.max() + 1) % 3)[person]
+        stored, known, others, strangers = (
+            visible & (third == 0),
+            *(~visible & (third == part) for part in range(3)),
+        )
+        with tempfile.TemporaryDirectory() as folder, reid.Gallery.open(folder) as gallery:
+            gallery.add(np.flatnonzero(stored), rows[stored], people=person[stored])
+            gallery.calibrate(rows[others], "infrared", rate=rate)
+            for modality in ("infrared", None):
+                ask = partial(gallery.search, modality=modality)
+                named = np.array([answer.person for answer in ask(rows[known])])
+                wrong = np.mean([answer.match for answer in ask(rows[strangers])])
+                results.append((wrong, (named == person[known].astype(str)).mean()))
+    header("Queries' modality", "False matches, mean", "Worst split", "True matches kept")
+    for name, part in (("given", results[::2]), ("not given", results[1::2])):
+        wrong, right = np.transpose(part)
+        row(name, *(f"{share:.1%}" for share in (wrong.mean(), wrong.max(), right.mean())))
+
+    order = np.random.default_rng(0).permutation(np.flatnonzero(visible))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        reid.Gallery.open(folder) as gallery,
+        patch.object(grouping, "ALWAYS_FRESH_UP_TO", 0),  # or it would never be updated in place
+    ):
+        for at in order:
+            gallery.add([at], rows[at : at + 1])
+            gallery.check()
+        header("Gallery", "mAP by block")
+        for name in ("grown one image at a time", "built at once"):
+            hits = [[int(h.id) for h in a.hits] for a in gallery.search(rows[~visible], len(order))]
+            found = reid.score(
+                np.argsort(hits), person[~visible], person[visible], protocol="plain"
+            )
+            row(name, f"{100 * found.map:.1f}")
+            gallery.reindex()
 
 
 @app.command(hidden=True)

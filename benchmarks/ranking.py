@@ -18,14 +18,13 @@ from reid.ranking import RANKERS, distance_blocks
 
 app = typer.Typer(help=__doc__)
 
-_KS = (2, 3, 4, 6, 8, 12, 16, 24)
-_ANFI_FORMS = {
-    "anfi": {},
-    "anfi without L_rr": {"lambda_rr": 0},
-    "anfi without L_rr or noise": {"lambda_rr": 0, "alpha_max": 0},
-    "anfi, sign=-1": {"sign": -1},
-    "anfi, inputs=features": {"inputs": "features"},
+_KS = (1, 2, 3, 4, 6, 12, 16)
+_ABLATION = {
+    "+ discrepancy": {"lambda_rr": 0, "alpha_max": 0},
+    "+ noise": {"lambda_rr": 0},
+    "+ L_rr": {},
 }
+_GUESSES = ({"sign": 1}, {"inputs": "features"}, {"lambda_rr": 1})
 
 
 @app.command()
@@ -99,7 +98,7 @@ def accuracy(model: Path, data: Path, tuning: Path) -> None:
         embedder.embed_dataset(training),
         {n: training.codes(n) for n in ("modality", "camera")},
     )
-    heads = {name: reid.fit_anfi(rows, **facts, **form) for name, form in _ANFI_FORMS.items()}
+    fit = partial(reid.fit_anfi, rows, **facts)
     plain = [test.bench.run(setting, "cosine") for setting in test.settings]
 
     def show(label: str, ranker: str, best_k: bool = False, **options: object) -> None:
@@ -128,11 +127,15 @@ def accuracy(model: Path, data: Path, tuning: Path) -> None:
             clustering=False,
             expansion=expansion,
         )
-    for name, head in heads.items():
-        show(name, "anfi", head=head)
-    show("anfi, affinity only", "anfi", discrepancy=False)
-    show("anfi, best k", "anfi", True, head=heads["anfi"])
-    show("anfi, affinity only, best k", "anfi", True, discrepancy=False)
+    show("anfi", "anfi", head=(head := fit()))
+    show("anfi, best k", "anfi", True, head=head)
+    show("affinity, best k", "anfi", True, discrepancy=False, damping=False)
+    show("affinity + damping, best k", "anfi", True, discrepancy=False)
+    show("affinity", "anfi", discrepancy=False, damping=False)
+    for name, form in _ABLATION.items():
+        show(name, "anfi", head=fit(**form), damping=False)
+    for form in _GUESSES:
+        show(f"anfi, {form}", "anfi", head=fit(**form))
     show("aim, best k", "aim", True, k2=1)
     show("aim, k2=2, best k", "aim", True)
     for name in ("k_reciprocal", "ca_jaccard", "gcr", "cheb_gr"):

@@ -89,6 +89,17 @@ def process_settings(threads: int) -> dict[str, str]:
     }
 
 
+def serving_settings(threads: int) -> dict[str, str]:
+    """The same, for the service's processes. They take turns on the cores, so an idle thread must
+    not spin; and they never block their event loops, so Serve need not guard those with threads."""
+    return process_settings(threads) | {
+        "OMP_WAIT_POLICY": "PASSIVE",
+        "OPENBLAS_THREAD_TIMEOUT": "4",
+        "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+        "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    }
+
+
 def has_gpu() -> bool:
     """Whether training would have a GPU. This never starts Ray."""
     if ray.is_initialized() or cluster_address():

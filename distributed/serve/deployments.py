@@ -1,6 +1,7 @@
 """The Serve application. A Serve config names it as `distributed.serve.deployments:build`."""
 
 import asyncio
+import gc
 import os
 import secrets
 from collections.abc import Mapping, Sequence
@@ -70,7 +71,7 @@ def build(args: Mapping[str, Any]) -> serve.Application:
 
 
 def _actor(threads: int) -> dict[str, Any]:
-    return {"num_cpus": 0, "runtime_env": {"env_vars": runtime.process_settings(threads)}}
+    return {"num_cpus": 0, "runtime_env": {"env_vars": runtime.serving_settings(threads)}}
 
 
 def _stay_on_loopback() -> None:
@@ -132,11 +133,15 @@ class Ingress:
         self, folder: Path, embedding: Any, shards: int, options: Any, token_digest: str
     ) -> None:
         _stay_on_loopback()
-        gallery = Gallery.open(folder, create=False, shards=ActorShards(shards))
+        # A lone shard stays in this process, which spares each search a message.
+        gallery = Gallery.open(
+            folder, create=False, shards=ActorShards(shards) if shards > 1 else 1
+        )
         self._service = Service(gallery, shards, self._embed, options)
         self._embedding, self._digest, self._stored = embedding, token_digest, dict[str, Any]()
         if gallery.model_folder():
             gallery.embedder()
+        gc.freeze()  # or each large body sets off collections that walk every imported module
 
     def __serve_build_asgi_app__(self) -> Any:
         self._watcher = asyncio.get_running_loop().create_task(self._service.watch())

@@ -1,5 +1,6 @@
 """Running the service from this process, on embedded Ray or on a cluster."""
 
+import logging
 import socket
 import time
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ray import serve
-from ray.serve.exceptions import RayServeConfigException
+from ray.serve.context import _get_global_client
 
 from cluster.errors import InputError, require
 from distributed import runtime
@@ -38,13 +39,15 @@ def serving(
             port = probe.getsockname()[1]
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on {host}, port {port}: {error}") from error
+    logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)
     with runtime.connected():
-        try:
-            serve.start("HeadOnly", {"host": host, "port": port}, logging_config=LOGGING)
-        except RayServeConfigException as error:
-            raise InputError(
-                f"Serve already runs on this cluster with other settings: {error}"
-            ) from error
+        serve.start("HeadOnly", {"host": host, "port": port}, logging_config=LOGGING)
+        running = _get_global_client().http_config  # an earlier start's options stay in force
+        require(
+            (running.host, running.port) == (host, port),
+            f"Serve already listens on {running.host}, port {running.port}, on this cluster. Name "
+            "those, or stop it with `serve shutdown`.",
+        )
         try:
             arguments = {"gallery": gallery.folder, "shards": shards, "options": options or {}}
             serve.run(build(arguments), name=_NAME)

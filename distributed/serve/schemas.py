@@ -1,8 +1,18 @@
 """The bodies that the service takes and returns, and its limits."""
 
+from base64 import b64decode
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, Json, SkipValidation, WithJsonSchema
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    Json,
+    SkipValidation,
+    WithJsonSchema,
+)
 
 MOST_BYTES = 64 << 20
 MOST_IMAGES = 64
@@ -12,12 +22,20 @@ MOST_TOP = 1000
 MOST_HITS = 100_000
 MOST_WAITING = 64
 
+
+def _unpacked(rows: list[Any]) -> list[Any]:
+    return [np.frombuffer(b64decode(row), "<f4") if isinstance(row, str) else row for row in rows]
+
+
 Modality = Literal["visible", "infrared"]
 Text = str | int
 Moment = Annotated[str | float, Field(description="ISO 8601, or seconds since 1970.")]
 Ids = Annotated[list[Text], Field(max_length=MOST_RECORDS)]
-# NumPy checks the numbers, far quicker.
-Embeddings = Annotated[list[SkipValidation[list[float]]], Field(min_length=1)]
+Embeddings = Annotated[
+    list[SkipValidation[list[float] | str]],  # NumPy checks the numbers, far quicker
+    Field(min_length=1, description="Each is numbers, or base64 of little-endian float32."),
+    AfterValidator(_unpacked),
+]
 Upload = Annotated[Any, WithJsonSchema({"type": "string", "format": "binary"})]
 Uploads = Annotated[list[Upload], Field(min_length=1)]
 

@@ -7,7 +7,7 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from distributed.runtime import compute_nodes, process_settings
+from distributed.runtime import compute_nodes, serving_settings
 from reid.gallery.shard import Shard, UnavailableError
 
 _PATIENCE_SECONDS = 30
@@ -27,7 +27,7 @@ class ActorShards:
             placed = _Actor.options(
                 num_gpus=_GPU_SHARE / neighbours if node.gpus else 0,
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
-                runtime_env={"env_vars": process_settings(node.cpus // neighbours)},
+                runtime_env={"env_vars": serving_settings(node.cpus // neighbours)},
             )
             self._actors.append(placed.remote())
 

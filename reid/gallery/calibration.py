@@ -1,6 +1,7 @@
 """Saying "no match": how near strangers come, and what an answer may therefore assert."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 
@@ -108,4 +109,6 @@ def _threshold(similarity: Floats, rival: Ints, rate: float) -> float:
     for _ in range(_RESAMPLES):
         passed = rng.exponential(size=group.max() + 1)[group].cumsum()
         tops.append(similarity[order[np.searchsorted(passed, rate / GROWTH * passed[-1])]])
-    return float(np.quantile(tops, _CERTAINTY))
+    # A few dozen people may include no look-alike at all, so the bulk's spread sets a floor.
+    floor = similarity.mean() + NormalDist().inv_cdf(1 - rate / 4) * similarity.std()
+    return float(max(np.quantile(tops, _CERTAINTY), min(floor, (1 + similarity.max()) / 2)))

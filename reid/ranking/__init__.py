@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,9 +42,11 @@ class Ranker(NamedTuple):
     sees_other_queries: bool
     k: str | None = None
 
-    @property
-    def settings(self) -> list[str]:
-        return list(inspect.signature(self.prepare).parameters)[1:]
+
+@cache
+def _setting_types(ranker: str) -> dict[str, Any]:
+    _, *settings = inspect.signature(ranker_named(ranker).prepare).parameters.values()
+    return {setting.name: setting.annotation for setting in settings}
 
 
 def _cosine(images: Images) -> Distances:
@@ -139,12 +142,12 @@ def checked_images(
 
 
 def check_settings(ranker: str, settings: Mapping[str, Any]) -> None:
-    known = ranker_named(ranker).settings
+    known = _setting_types(ranker)
     for name, value in settings.items():
         require(
             name in known, f"{ranker} has no setting {name}; it has {', '.join(known) or 'none'}."
         )
-        kind = inspect.signature(RANKERS[ranker].prepare).parameters[name].annotation
+        kind = known[name]
         plain = value.item() if isinstance(value, np.generic) else value
         fits = isinstance(plain, kind) or (isinstance(plain, int) and isinstance(0.5, kind))
         require(fits, f"{name} must be {getattr(kind, '__name__', kind)}, not {value!r}.")

@@ -67,7 +67,7 @@ def _whiten(rows: Floats, camera: Ints, queries: int) -> Floats:
     return rows
 
 
-def cheb_gr(images: Images, *, lam: float = 4.0, beta: float = 1.0, rounds: int = 1) -> Distances:
+def cheb_gr(images: Images, *, lam: float = 3.5, beta: float = 0.3, rounds: int = 2) -> Distances:
     """Cheb-GR (Yang et al., CVPR 2025): neighbours are `lam` deviations nearer than the mean."""
     require_counts(rounds=rounds)
     require(beta > 0 and lam > 0, "cheb_gr needs lam and beta above 0.")

@@ -90,7 +90,7 @@ class Host:
             with suppress(OSError):
                 if Path(f"/proc/{process.pid}/ns/net").readlink() == network:
                     found.append(process)
-        return [process for process in found if process.pid != self.keeper.pid]
+        return [process for process in found if process.pid not in (self.keeper.pid, os.getpid())]
 
     def close(self):
         for process in self.processes() if self.ready else ():

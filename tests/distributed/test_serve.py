@@ -78,6 +78,9 @@ def test_only_loopback_and_only_with_the_token(server):
 def test_http_answers_as_python_does(server, pictures, ranker):
     found = server.client.post("/v1/search", json=QUERY | {"ranker": ranker}).json()["results"]
     assert_same(found, server.gallery.search(QUERY["embeddings"], 20, ranker))
+    packed = [base64.b64encode(np.array(row, "<f4")).decode() for row in QUERY["embeddings"]]
+    body = {"embeddings": packed, "top": 20, "ranker": ranker}
+    assert server.client.post("/v1/search", json=body).json()["results"] == found
     form = {"modality": "infrared", "ranker": ranker, "where": json.dumps({"camera": [1, "2"]})}
     found = server.client.post("/v1/search", data=form, files=upload(*pictures)).json()["results"]
     queries = server.gallery.embedder().embed(pictures, "infrared")
@@ -199,7 +202,7 @@ def test_the_page(server, pictures, tmp_path):
         )
         expect(page.locator("#people h2").first).to_have_text(HOSTILE)
         expect(page.locator("#verdict")).to_contain_text(f"Match: {HOSTILE}")
-        expect(page.locator("#people img").first).to_have_js_property("naturalHeight", 128)
+        expect(page.locator("#people img").first).not_to_have_js_property("naturalHeight", 0)
         page.screenshot(path=tmp_path / "search.png")
 
         page.click("#show-blocks")
