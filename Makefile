@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Two test processes share the cores, so idle threads must sleep instead of spinning.
+TEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest -n 2
 
 .PHONY: demo test test-quick lint install
 
@@ -8,10 +10,10 @@ demo: $(INSTALLED)
 	$(BIN)/reid demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(TEST)
 
 test-quick: $(INSTALLED)
-	$(BIN)/pytest -m "not ray and not slow"
+	$(TEST) -m "not ray and not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

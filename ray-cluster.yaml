@@ -15,17 +15,18 @@ auth:
 head_node_type: head
 available_node_types:
   head:
-    resources: {CPU: 4}
+    resources: {CPU: 8}
     node_config:
-      InstanceType: m6i.xlarge
+      InstanceType: m6i.2xlarge
+      IamInstanceProfile: {Name: REPLACE}  # may start and stop the workers, and use the bucket
       <<: &machine
-        ImageId: ami-REPLACE  # Ubuntu with NVIDIA drivers, Python 3.11 or later, and nfs-common
+        ImageId: ami-REPLACE  # Ubuntu with NVIDIA drivers and Python 3.11 or later
         SubnetIds: [subnet-REPLACE]  # a private one
         SecurityGroupIds: [sg-REPLACE]  # without one, Ray opens SSH to the world
         BlockDeviceMappings:
           - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, Encrypted: true}}
   gpu:
-    min_workers: 1  # training sizes itself by the GPUs that are up when it starts
+    min_workers: 1  # workers=N asks for more, and they join between epochs
     max_workers: 4
     resources: {CPU: 8, GPU: 1}
     node_config:
@@ -40,11 +41,14 @@ rsync_exclude: [.git, .venv, runs]
 setup_commands:
   - python3 -m venv ~/venv && ~/venv/bin/pip install ~/reid-source boto3
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=$HOME/venv/bin:$PATH' >> ~/.bashrc
-  - sudo mkdir -p /mnt/shared && (mountpoint -q /mnt/shared || sudo mount -t nfs4 REPLACE:/ /mnt/shared)
+
+# Data and runs are in S3, which only the head uses. Studies and galleries are on its own disk.
+head_setup_commands:
+  - sudo install -d -o ubuntu -m 700 /data
 
 head_start_ray_commands:
   - ray stop
-  - ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+  - RAY_AUTH_MODE=token ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379
+  - RAY_AUTH_MODE=token ray start --address=$RAY_HEAD_IP:6379

@@ -34,7 +34,6 @@ class PoolLabeller:
         dist.barrier()
         answer: list[Any] = [None]
         if self.team.rank == 0:
-            # A later note replaces what a worker of an earlier attempt left.
             shares = dict(ray.get(self.mailbox.collect.remote("embeddings")))
             try:
                 answer[0] = self._label([shares[rank] for rank in range(self.team.size)], hints)

@@ -18,7 +18,7 @@ from distributed.runtime import compute_nodes, process_settings
 T = TypeVar("T")
 
 ROWS_PER_SHARD = 8192  # below this, a second shard costs more in messages than it saves
-GPU_SHARE = 0.05  # what an actor reserves; it works while the training workers wait
+GPU_SHARE = 0.001  # what an actor reserves; it works while the training workers wait
 
 
 # Retrying is safe: an actor keeps nothing between calls.
@@ -92,7 +92,7 @@ class Pool:
         for place in range(size):
             node = nodes[place % len(nodes)]
             placed = _Shard.options(  # type: ignore[attr-defined]
-                num_gpus=GPU_SHARE / neighbours if node.gpus else 0,
+                num_gpus=GPU_SHARE if node.gpus else 0,
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
                 runtime_env={"env_vars": process_settings(node.cpus // neighbours)},
             )

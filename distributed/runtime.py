@@ -16,6 +16,7 @@ import psutil
 import ray
 from ray._private import ray_constants
 from ray._private.utils import read_ray_address
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cluster.errors import InputError
 
@@ -79,22 +80,31 @@ def compute_nodes() -> list[Node]:
     return [node for node in nodes if node.gpus] or [node for node in nodes if node.cpus] or nodes
 
 
+def pinned(node: str | None = None) -> dict[str, Any]:
+    """Options that put a task or an actor on one node; by default, on this one."""
+    node = node or ray.get_runtime_context().get_node_id()
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
 def process_settings(threads: int) -> dict[str, str]:
     """The environment of a Ray process that computes; Ray alone would give it one thread."""
     return {
         "OMP_NUM_THREADS": str(max(1, threads)),
         # Without these, glibc hands every large tensor back, and the next step faults it in again.
-        "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
-        "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+        "MALLOC_MMAP_MAX_": "0",
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 35),
     }
 
 
 def serving_settings(threads: int) -> dict[str, str]:
-    """The same, for the service's processes. They take turns on the cores, so an idle thread must
-    not spin; and they never block their event loops, so Serve need not guard those with threads."""
-    return process_settings(threads) | {
+    """The environment of the service's processes, which take turns on the cores."""
+    return {
+        "OMP_NUM_THREADS": str(max(1, threads)),
         "OMP_WAIT_POLICY": "PASSIVE",
         "OPENBLAS_THREAD_TIMEOUT": "4",
+        "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
+        # They never block their event loops, so Serve need not guard those with threads.
         "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
         "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
     }

@@ -1,24 +1,26 @@
 """What each Ray Train worker runs."""
 
 import os
-import socket
-import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any
 
+import psutil
 import ray
 import ray.train
 import ray.train.torch
+import torch
 import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 
-from cluster.errors import InputError, require
+from cluster.errors import InputError
+from distributed import runtime
 from distributed.labeller import PoolLabeller
-from distributed.mailbox import NEWS
+from distributed.mailbox import GO_ON, NEWS
 from distributed.pool import Pool
 from reid.config import TrainConfig
 from reid.data.cache import CachedImages
@@ -27,82 +29,90 @@ from reid.training.checkpoint import Checkpoint
 from reid.training.loop import Loop
 from reid.training.team import Team
 
+_PATIENCE = timedelta(hours=2)  # the others wait in a collective while the first worker labels
+
 
 @dataclass(frozen=True)
 class Assignment:
-    """What the driver hands every worker. `network` is an object reference."""
+    """What the driver hands every worker.
+
+    Attributes:
+        pixels: By modality, object references to the decoded images, for workers on other nodes.
+            Ray copies each to a node once, and its workers share that copy.
+        start: An object reference to the network, and the checkpoint to resume from or None.
+    """
 
     config: TrainConfig
     images: Mapping[str, CachedImages]
-    network: Any
+    pixels: Mapping[str, Any]
+    start: Any
     pools: Mapping[str, Pool]
     mailbox: Any
-    meeting_folder: Path
+    meeting_folder: str
 
 
 class _NoRendezvous(Backend):
     share_cuda_visible_devices = True
 
 
-class LoopbackTorchConfig(ray.train.torch.TorchConfig):
-    """For one machine. torch's rendezvous would listen on every interface, and query DNS, so it
-    is not started; the workers meet through a file instead."""
+class OwnRendezvous(ray.train.torch.TorchConfig):
+    """Ray Train's would listen on every interface, even on one machine; `_meet` does not."""
 
     @property
     def backend_cls(self) -> type[Backend]:
         return _NoRendezvous
 
 
+class _Dismissed(Exception):
+    """The driver wants no further epoch of these workers."""
+
+
 def work(settings: dict[str, Assignment]) -> None:
     job, context = settings["assignment"], ray.train.get_context()
-    team, device = (
-        Team(context.get_world_rank(), context.get_world_size()),
-        ray.train.torch.get_device(),
-    )
-    if team.size > 1 and not dist.is_initialized():
-        _meet_on_loopback(team, job.meeting_folder, "nccl" if device.type == "cuda" else "gloo")
-    news = _News(job.mailbox)
+    team = Team(context.get_world_rank(), context.get_world_size())
+    device, news = ray.train.torch.get_device(), _News(job.mailbox)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if team.size > 1:
+        _meet(team, job.meeting_folder, "nccl" if device.type == "cuda" else "gloo")
 
     def report(state: Checkpoint) -> None:
-        metrics = state.history[-1]
-        if team.rank > 0:
-            return ray.train.report(metrics)
-        with tempfile.TemporaryDirectory() as folder:
-            state.save(Path(folder))
-            saved = ray.train.Checkpoint.from_directory(folder)
-            ray.train.report(metrics, saved, checkpoint_dir_name=f"epoch-{state.epoch:04d}")
-        news.tell("epoch", metrics)
+        ray.train.report(state.history[-1])
+        go_on = team.rank > 0 or news.hand_over(state)
+        if team.total(torch.tensor(float(not go_on), device=device)):
+            raise _Dismissed
 
+    images = {
+        modality: side if side.file.is_file() else replace(side, held=ray.get(job.pixels[modality]))
+        for modality, side in job.images.items()
+    }
+    network, resume = ray.get(job.start)
+    labeller = PoolLabeller(job.config, images, job.pools, job.mailbox, team)
+    progress = silent if team.rank else news.progress
     try:
-        for images in job.images.values():
-            require(
-                images.file.is_file(),
-                f"A worker on {socket.gethostname()} cannot see {images.file.parent}. On a "
-                "cluster, output must be a folder that every node has mounted.",
-            )
-        loop = Loop(
-            job.config,
-            ray.get(job.network).to(device),
-            job.images,
-            PoolLabeller(job.config, job.images, job.pools, job.mailbox, team),
-            team=team,
-            progress=silent if team.rank else news.progress,
-        )
-        resume = None
-        if latest := ray.train.get_checkpoint():
-            with latest.as_directory() as folder:
-                resume = Checkpoint.load(Path(folder))
-        loop.run(report, resume)
-    except InputError as error:  # raising it would have Ray Train try again, to the same end
+        loop = Loop(job.config, network.to(device), images, labeller, team=team, progress=progress)
+        with suppress(_Dismissed):
+            loop.run(report, resume)
+    except InputError as error:  # another attempt would come to the same end
         news.tell("error", str(error))
 
 
-def _meet_on_loopback(team: Team, folder: Path, backend: str) -> None:
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-    file = folder / broadcast_from_rank_zero(f"meeting-{time.time_ns()}")
-    store = dist.FileStore(str(file), team.size)
-    dist.init_process_group(backend, store=store, rank=team.rank, world_size=team.size)
+def _meet(team: Team, folder: str, backend: str) -> None:
+    """Set up torch's process group on Ray's own interface; on one machine, through a file."""
+    address = ray.util.get_node_ip_address()
+    for name, entries in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in entries):
+            for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+                os.environ.setdefault(variable, name)
+    store: Any
+    if runtime.on_loopback():
+        store = dist.FileStore(f"{folder}/meeting", team.size)
+    elif team.rank == 0:
+        store = dist.TCPStore(address, 0, team.size, is_master=True, wait_for_workers=False)
+        broadcast_from_rank_zero((address, store.port))
+    else:
+        store = dist.TCPStore(*broadcast_from_rank_zero(None), team.size)  # type: ignore[misc]
+    dist.init_process_group(backend, None, _PATIENCE, team.size, team.rank, store)
 
 
 class _News:
@@ -112,7 +122,12 @@ class _News:
     def tell(self, *message: object) -> None:
         ray.get(self._mailbox.post.remote(NEWS, message))
 
+    def hand_over(self, state: Checkpoint) -> bool:
+        """Wait until the driver has saved a checkpoint. Returns whether to go on."""
+        self.tell("epoch", ray.put(state))
+        return all(ray.get(self._mailbox.collect.remote(GO_ON, None)))
+
     def progress(self, task: str, done: int, total: int) -> None:
         if done == total or time.monotonic() - self._last > 0.5:
             self._last = time.monotonic()
-            self._mailbox.post.remote(NEWS, ("progress", task, done, total))
+            self.tell("progress", task, done, total)

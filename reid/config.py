@@ -4,11 +4,12 @@ The defaults are `recipe=default size=full`; `conf/` says how the others differ.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, TypeVar
 
 from cluster.errors import require
 
+Config = TypeVar("Config")
 _INFINITY = float("inf")
 
 
@@ -291,7 +292,7 @@ class TrainConfig:
     Attributes:
         recipe: The name of the recipe that set the rest; likewise `size`.
         output: The run's folder.
-        workers: Training processes. If None, one per GPU, or one where there is no GPU.
+        workers: Training processes. If None, one per GPU, or per node where there is no GPU.
         steps: Per epoch. If None, enough to see as many images as there are.
         supervised: Take the labels from the data's people, instead of clustering.
         select: Which epoch becomes the model: the one of best label-free "quality", or the "last".
@@ -333,3 +334,16 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         key = f"{prefix}{name}"
         flat |= flatten(value, f"{key}.") if isinstance(value, dict) else {key: value}
     return flat
+
+
+def with_values(config: Config, values: Mapping[str, Any]) -> Config:
+    """A checked copy of a config, with these values at their dotted keys."""
+    changes, inner = {}, dict[str, dict[str, Any]]()
+    for key, value in values.items():
+        name, _, rest = key.partition(".")
+        if rest:
+            inner.setdefault(name, {})[rest] = value
+        else:
+            changes[name] = value
+    changes |= {name: with_values(getattr(config, name), own) for name, own in inner.items()}
+    return replace(config, **changes)  # type: ignore[type-var]

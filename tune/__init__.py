@@ -1,1 +1,1 @@
-"""The layer for Ray Tune studies, above `distributed`. It has no searches yet."""
+"""Searching for better settings, with or without labels, paying only for what each changes."""

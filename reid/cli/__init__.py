@@ -34,6 +34,24 @@ def demo(
 
 
 @app.command()
+def check(
+    data: Annotated[Path, typer.Argument(help=DATA)],
+    variant: Variant = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what a data set holds, and what is wrong with it."""
+    from reid.cli import console
+
+    with console.command() as progress:
+        from reid.cli.checking import print_findings
+        from reid.data.readers import read_dataset
+        from reid.evaluation import check as library
+
+        found = library.check(read_dataset(data, variant), progress)
+        print(json.dumps(found, indent=2)) if as_json else print_findings(found)
+
+
+@app.command()
 def train(
     overrides: Annotated[
         list[str] | None,
@@ -163,6 +181,49 @@ def embed(
         console.print_result(
             result, "Wrote {images} embeddings of {dim} numbers to {output}", as_json
         )
+
+
+@app.command()
+def tune(
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="data.root=DIR output=DIR space=ranking|anfi|training|all|FILE.yaml trials=N "
+            "model=DIR search=optuna|random|grid objective=auto|map|label_free "
+            "space.KEY=[A,B], or any setting of reid train.",
+        ),
+    ] = None,
+    config: Annotated[Path | None, typer.Option(help="Settings to start from.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search for better settings, with or without labels. The same command resumes."""
+    from reid.cli import console
+
+    with console.command() as progress:
+        from reid.cli.tuning import compose_plan, print_outcome
+        from tune.study import run_study
+
+        plan = compose_plan(overrides or [], config)
+        print_outcome(run_study(plan, progress), plan, as_json)
+
+
+@app.command()
+def export(
+    model: Annotated[Path, typer.Option(help=MODEL)],
+    output: Annotated[Path, typer.Option(help="The ONNX file to write.")],
+    as_json: AsJson = False,
+) -> None:
+    """Write a model as ONNX, with its preprocessing inside."""
+    from reid.cli import console
+
+    with console.command():
+        from reid.models.export import export_onnx
+        from reid.models.store import load_model
+
+        require(output.suffix == ".onnx", f"--output must end in .onnx, not {output.name}.")
+        export_onnx(load_model(model)[0], output)
+        console.print_result({"output": str(output.absolute())}, "Wrote {output}", as_json)
 
 
 app.add_typer(gallery.app, name="gallery")

@@ -42,10 +42,10 @@ def epoch_line(record: Record, epochs: int) -> str:
 
 def print_run(folder: RunFolder, as_json: bool = False) -> None:
     metrics = json.loads(folder.metrics.read_bytes())
-    paths = {"model": folder.model, "labels": folder.labels, "report": folder.report}
+    paths = {name: folder.shown(getattr(folder, name)) for name in ("model", "labels", "report")}
     if as_json:
         print(
-            json.dumps({"output": folder.path, **paths, "metrics": metrics}, default=str, indent=2)
+            json.dumps({"output": folder.shown(folder.path), **paths, "metrics": metrics}, indent=2)
         )
         return
     if metrics:

@@ -53,6 +53,12 @@ def thumbnail(source: Source, height: int = 256, width: int = 256) -> bytes:
     return buffer.getvalue()
 
 
+def verify(source: Source) -> None:
+    """Raise what `decode` would."""
+    with _opened(source, "L"):
+        pass
+
+
 @contextmanager
 def _opened(source: Source, mode: str) -> Iterator[Image.Image]:
     """An upright 8-bit copy."""

@@ -53,9 +53,7 @@ class Bench:
     def __init__(self, test: Dataset, embeddings: Floats) -> None:
         self.test, self.embeddings = test, unit_rows(embeddings)
         self.person, self._modality = test.codes("person"), test.codes("modality")
-        # SYSU-MM01's rule names cameras by number; elsewhere they only need to differ.
-        numbers = test.column("camera") if test.layout == "sysu" else test.codes("camera")
-        self._camera = numbers if test.has("camera") else None
+        self._camera = protocols.cameras(test)
 
     def identities(self, trial: Trial, protocol: str) -> Identities:
         people = self.person[trial.query], self.person[trial.gallery]

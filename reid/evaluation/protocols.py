@@ -57,6 +57,13 @@ def settings(test: Dataset, official_draw: Path | None = None) -> list[Setting]:
     return found
 
 
+def cameras(test: Dataset) -> Ints | None:
+    """SYSU-MM01's rule names cameras by number; elsewhere they only need to differ."""
+    if not test.has("camera"):
+        return None
+    return test.column("camera") if test.layout == "sysu" else test.codes("camera")
+
+
 def _rows(test: Dataset, column: str, *values: object) -> Ints:
     return np.flatnonzero(np.isin(test.column(column), np.array(values)))
 

@@ -49,13 +49,13 @@ class Trunk(nn.Module):
     def forward(self, batch: Batch, groups: int = 1) -> Tensor:
         """With `groups`, each modality has as many images, and batch norm sees them in parts."""
         if groups == 1:
-            return self._pool(self._streams(batch))
+            return self.pool(self.streams(batch))
         with GroupedNorm(groups):
-            parts = zip(*(stream.chunk(groups) for stream in self._streams(batch)), strict=True)
-            pooled = self._pool([part for group in parts for part in group])
+            parts = zip(*(stream.chunk(groups) for stream in self.streams(batch)), strict=True)
+            pooled = self.pool([part for group in parts for part in group])
         return pooled.unflatten(0, (groups, len(batch), -1)).transpose(0, 1).flatten(0, 2)
 
-    def _streams(self, batch: Batch) -> list[Tensor]:
+    def streams(self, batch: Batch) -> list[Tensor]:
         return [
             self.stems[modality](
                 ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
@@ -63,7 +63,7 @@ class Trunk(nn.Module):
             for modality, images in batch.items()
         ]
 
-    def _pool(self, streams: list[Tensor]) -> Tensor:
+    def pool(self, streams: list[Tensor]) -> Tensor:
         maps = self.backbone.forward_features(torch.cat(streams) if streams[1:] else streams[0])
         if maps.ndim == 3:  # a transformer's tokens
             rows = self.backbone.patch_embed.grid_size[0]
@@ -138,9 +138,12 @@ class Network(nn.Module):
 
     def embed(self, images: Tensor, modality: str) -> Tensor:
         """What users get: the mean with the mirror image's, less the modality's centre."""
-        mean = F.normalize(self({modality: images}) + self({modality: images.flip(3)}))
+        both = self({modality: images}) + self({modality: images.flip(3)})
+        return self.centred(both, MODALITIES.index(modality))
+
+    def centred(self, embeddings: Tensor, side: int | Tensor) -> Tensor:
         # A trace of the centre is left, so that an image exactly like it keeps a direction.
-        return F.normalize(mean - 0.999 * self.centres[MODALITIES.index(modality)])
+        return F.normalize(F.normalize(embeddings) - 0.999 * self.centres[side])
 
     @torch.no_grad()
     def tie_stems(self) -> None:

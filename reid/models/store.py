@@ -13,8 +13,10 @@ from cluster.errors import InputError, require
 from reid.config import AnfiConfig, ModelConfig
 from reid.files import replacing, write_text
 from reid.models.anfi import Head
+from reid.models.card import card
 from reid.models.network import Network
 from reid.models.weights import RANDOM, blank_network
+from reid.storage import local
 
 FORMAT = 1
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
@@ -32,12 +34,13 @@ def save_model(folder: Path, network: Network, trained: Mapping[str, Any]) -> No
         "anfi": network.head and asdict(network.head.config),
         "trained": dict(trained),
     }
+    write_text(folder / "README.md", card(network.config, network.dim, trained))
     write_text(folder / _DESCRIPTION, json.dumps(description, indent=2) + "\n")
 
 
 def load_model(folder: str | Path) -> tuple[Network, dict[str, Any]]:
     """Read a model's folder, or the folder of the run that made it."""
-    folder = Path(folder).expanduser()
+    folder = local(folder)
     if (folder / "model" / _DESCRIPTION).is_file():
         folder /= "model"
     for name in (_DESCRIPTION, _WEIGHTS):

@@ -2,24 +2,32 @@
 
 import hashlib
 import json
+import logging
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
 import yaml
-from filelock import FileLock, Timeout
+from tensorboardX import SummaryWriter
 
-from cluster.errors import InputError, require
+from cluster.errors import require
 from reid.config import TrainConfig, flatten
-from reid.files import write_text
+from reid.files import locked, write_text
+from reid.storage import Mirror, as_uri
+from reid.training.checkpoint import Checkpoint, TornError
+
+logger = logging.getLogger(__name__)
+
+_KEPT_CHECKPOINTS = 2
 
 
 class RunFolder:
-    """The paths of one run."""
+    """The paths of one run. If its output is remote, they are those of a temporary copy."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, mirror: Mirror | None = None) -> None:
+        self.path, self._mirror = path, mirror
         self.config = path / "config.yaml"
         self.model = path / "model"
         self.history = path / "history.parquet"
@@ -27,6 +35,7 @@ class RunFolder:
         self.metrics = path / "metrics.json"
         self.report = path / "report.html"
         self.checkpoints = path / "checkpoints"
+        self.tensorboard = path / "tensorboard"
         self.sample = path / "sample"
         self.cache = path / ".pixels"
         self._inputs = path / "inputs.json"
@@ -34,6 +43,11 @@ class RunFolder:
     @classmethod
     def of(cls, config: TrainConfig) -> "RunFolder":
         """`config.output`; by default a folder under runs/ that is named for the settings."""
+        if uri := as_uri(config.output or ""):
+            mirror = Mirror(uri)
+            folder = cls(mirror.path, mirror)
+            mirror.pull(path.name for path in folder._own() if path != folder.sample)
+            return folder
         if config.output is not None:
             return cls(lasting(Path(config.output)))
         digest = hashlib.sha256(repr(config).encode()).hexdigest()[:8]
@@ -43,32 +57,57 @@ class RunFolder:
     def finished(self) -> bool:
         return self.report.is_file()  # it is written last
 
+    def shown(self, path: Path) -> str:
+        """Where a user finds one of these paths."""
+        if self._mirror is None:
+            return str(path)
+        folder, mark, options = self._mirror.uri.partition("?")
+        name = "" if path == self.path else f"/{path.name}"
+        return f"{folder.rstrip('/')}{name}{mark}{options}"
+
+    def publish(self) -> None:
+        """Bring a remote output up to date."""
+        if self._mirror:
+            self._mirror.push(last=self.report)
+
+    def save_checkpoint(self, state: Checkpoint) -> None:
+        """Also log its epoch to TensorBoard, and prune the older ones."""
+        state.save(self.checkpoints / f"epoch-{state.epoch:04d}")
+        kept = {f"epoch-{state.epoch - age:04d}" for age in range(_KEPT_CHECKPOINTS)}
+        for folder in [*self.checkpoints.glob("epoch-*"), *self.checkpoints.glob(".epoch-*")]:
+            if folder.name not in kept:
+                shutil.rmtree(folder)
+        with SummaryWriter(str(self.tensorboard), filename_suffix=f".{state.epoch:04d}") as log:
+            for name, value in state.history[-1].items():
+                log.add_scalar(name, value, state.epoch)
+        self.publish()
+
+    def latest_checkpoint(self) -> Checkpoint | None:
+        for folder in sorted(self.checkpoints.glob("epoch-*"), reverse=True):
+            try:
+                return Checkpoint.load(folder)
+            except TornError as error:
+                logger.warning("%s. It is passed over.", error)
+        return None
+
     @contextmanager
     def claimed(self, config: TrainConfig) -> Iterator[None]:
         """Hold the folder for a run with these settings, unless that could lose something."""
         if self._inputs.is_file():
             self._check_settings(config)
         else:
-            taken = [
-                path.name for path in vars(self).values() if path != self.path and path.exists()
-            ]
+            taken = [path.name for path in self._own() if path.exists()]
             require(
                 not taken,
                 f"{self.path} is not a run's folder, and training would overwrite its "
                 f"{', '.join(taken)}. Choose another output.",
             )
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout as error:
-            raise InputError(f"Another process is training in {self.path}.") from error
-        except OSError as error:
-            raise InputError(f"Cannot write to the output folder: {error}") from error
-        with lock:
+        with locked(self.path):
             if not self._has_work():
                 write_text(self._inputs, "{}")
                 settings = yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
                 write_text(self.config, settings)
+            self.publish()  # an output that cannot be written is reported before any work
             yield
 
     def check_inputs(self, digests: Mapping[str, str]) -> None:
@@ -81,6 +120,9 @@ class RunFolder:
             "Restore them to resume, or choose another output.",
         )
 
+    def _own(self) -> list[Path]:
+        return [one for one in vars(self).values() if isinstance(one, Path) and one != self.path]
+
     def _has_work(self) -> bool:
         return self.model.exists() or any(self.checkpoints.glob("epoch-*"))
 
@@ -92,7 +134,7 @@ class RunFolder:
         changes = [
             f"{key} was {before.get(key)} and is now {value}"
             for key, value in now.items()
-            if before.get(key) != value and key != "output"
+            if before.get(key) != value and key not in ("output", "workers")
         ]
         require(
             not changes,

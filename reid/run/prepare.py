@@ -19,6 +19,7 @@ from reid.models.store import load_model
 from reid.models.weights import IMAGENET, RANDOM, pretrained_network
 from reid.progress import Progress, silent
 from reid.run.folder import RunFolder
+from reid.storage import as_uri, local
 
 logger = logging.getLogger(__name__)
 
@@ -43,25 +44,32 @@ class Prepared:
 @contextmanager
 def prepared(config: TrainConfig, progress: Progress = silent) -> Iterator[Prepared]:
     """Claim the run's folder and decode the images into it. The decoded copy is removed after."""
-    config = _with_absolute_paths(config)
+    config = with_absolute_paths(config)
+    require(
+        (config.workers or 1) <= config.batch.groups,
+        f"workers={config.workers} is more than the {config.batch.groups} batch-norm groups of a "
+        "batch. Raise batch.images, or lower batch.group.",
+    )
     dataset = None
     if config.data.root is not None:
         dataset = read_dataset(config.data.root, config.data.variant)
-        _training_rows(dataset, config)
-    if config.model.weights not in (IMAGENET, RANDOM) and Path(config.model.weights).is_dir():
-        network, _ = load_model(config.model.weights)  # fine-tuning keeps that model's shape
+        training_rows(dataset, config)
+    weights = config.model.weights
+    weights = weights if weights in (IMAGENET, RANDOM) else str(local(weights))
+    if weights not in (IMAGENET, RANDOM) and Path(weights).is_dir():
+        network, _ = load_model(weights)  # fine-tuning keeps that model's shape
         config = replace(config, model=replace(network.config, weights=config.model.weights))
     else:
-        network = pretrained_network(config.model, config.seed)
+        network = pretrained_network(replace(config.model, weights=weights), config.seed)
     network.head = Head(config.anfi, network.dim, config.seed) if config.anfi.end_to_end else None
     folder = RunFolder.of(config)
-    config = replace(config, output=str(folder.path))
+    config = replace(config, output=folder.shown(folder.path))
     with folder.claimed(config):
-        logger.info("Writing to %s", folder.path)
+        logger.info("Writing to %s", config.output)
         if dataset is None:
             logger.info("No data.root was given, so this trains on a sample of drawn people.")
             dataset = read_dataset(sample.render(folder.sample))
-        training, modalities = _training_rows(dataset, config)
+        training, modalities = training_rows(dataset, config)
         size = config.model.height, config.model.width
         try:
             images = {
@@ -69,15 +77,15 @@ def prepared(config: TrainConfig, progress: Progress = silent) -> Iterator[Prepa
             }
             folder.check_inputs({modality: side.digest for modality, side in images.items()})
             counts = " and ".join(f"{len(side)} {modality}" for modality, side in images.items())
-            logger.info("Read %s training images from %s", counts, dataset.root)
+            logger.info("Read %s training images from %s", counts, config.data.root or dataset.root)
             yield Prepared(config, folder, network, dataset, training, images)
         finally:
             shutil.rmtree(folder.cache, ignore_errors=True)
 
 
-def _with_absolute_paths(config: TrainConfig) -> TrainConfig:
+def with_absolute_paths(config: TrainConfig) -> TrainConfig:
     def absolute(path: str) -> str:
-        return str(Path(path).expanduser().absolute())
+        return as_uri(path) or str(Path(path).expanduser().absolute())
 
     data, model = config.data, config.model
     if data.root is not None:
@@ -88,7 +96,7 @@ def _with_absolute_paths(config: TrainConfig) -> TrainConfig:
     return replace(config, data=data, model=model)
 
 
-def _training_rows(dataset: Dataset, config: TrainConfig) -> tuple[Dataset, tuple[str, ...]]:
+def training_rows(dataset: Dataset, config: TrainConfig) -> tuple[Dataset, tuple[str, ...]]:
     """The table that training may see, and the modalities to take from it."""
     training = dataset.for_training()
     require(len(training), f"{config.data.root} has no image whose split is train.")

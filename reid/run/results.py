@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -10,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cluster.errors import InputError
-from reid.evaluation.evaluate import Bench, Evaluation, compare
+from reid.data.table import Dataset
+from reid.evaluation.evaluate import DEFAULT_RANKERS, Bench, Evaluation, Options, compare
 from reid.evaluation.protocols import settings
 from reid.files import replacing, write_text
 from reid.models.anfi import Head
 from reid.models.embedder import Embedder, batch_size, embed_batches
 from reid.models.network import default_device
-from reid.models.store import save_model
 from reid.progress import Progress, silent
 from reid.ranking.anfi_fit import fit_head
 from reid.report.training import write_training_report
@@ -30,30 +31,35 @@ _HEAD_IMAGES = 8192
 
 def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent) -> None:
     """Test people are read here for the first time, after the epoch has been chosen."""
-    folder, config = run.folder, run.config
-    run.network.load_state_dict(state.chosen_weights)
-    trained = {
-        "recipe": config.recipe,
-        "epoch": state.chosen_epoch,
-        "layout": run.dataset.layout,
-        "variant": run.dataset.variant,
-        "images": {modality: len(images) for modality, images in run.images.items()},
-    }
-    run.network.head = run.network.head or _fit_head(run, state)
-    save_model(folder.model, run.network, trained)
+    folder, config, embedder = run.folder, run.config, finish_model(run, state)
+    embedder.save(folder.model)
     names = dict.fromkeys(name for row in reversed(state.history) for name in row)
     history = pa.table({name: [row.get(name) for row in state.history] for name in names})
     labels = _labels(run, state)
     for table, path in ((history, folder.history), (labels, folder.labels)):
         with replacing(path) as draft:
             pq.write_table(table, draft)
-    embedder = Embedder(run.network, trained)
-    evaluation = _evaluate(run, embedder, progress)
-    write_text(
-        folder.metrics, json.dumps(evaluation.metrics if evaluation else {}, indent=2) + "\n"
-    )
+    options = config.ranker_options()
+    evaluation = test_scores(run.dataset, embedder, DEFAULT_RANKERS, options, progress)
+    write_text(folder.metrics, json.dumps(embedder.trained["scores"], indent=2) + "\n")
+    embedder.save(folder.model)  # now with its scores
     labelled = replace(run.training, table=labels)
     write_training_report(folder.report, config, history, labelled, embedder, evaluation)
+    folder.publish()
+
+
+def finish_model(run: Prepared, state: Checkpoint) -> Embedder:
+    """The chosen epoch's network, with ANFI's head."""
+    run.network.load_state_dict(state.chosen_weights)
+    run.network.head = run.network.head or _fit_head(run, state)
+    trained = {
+        "recipe": run.config.recipe,
+        "epoch": state.chosen_epoch,
+        "layout": run.dataset.layout,
+        "variant": run.dataset.variant,
+        "images": {modality: len(images) for modality, images in run.images.items()},
+    }
+    return Embedder(run.network, trained)
 
 
 def _fit_head(run: Prepared, state: Checkpoint) -> Head:
@@ -92,14 +98,23 @@ def _labels(run: Prepared, state: Checkpoint) -> pa.Table:
     return pa.concat_tables(tables).sort_by("path")
 
 
-def _evaluate(run: Prepared, embedder: Embedder, progress: Progress) -> Evaluation | None:
-    test = run.dataset.for_testing()
-    if not (run.dataset.has("split") and len(test) and test.has("person")):
+def test_scores(
+    dataset: Dataset,
+    embedder: Embedder,
+    rankers: Iterable[str],
+    options: Options,
+    progress: Progress,
+) -> Evaluation | None:
+    """Score on the test split, if there is a labelled one, and note that in `embedder.trained`."""
+    test, embedder.trained["scores"] = dataset.for_testing(), {}
+    if not (dataset.has("split") and len(test) and test.has("person")):
         return None
     try:
-        chosen = settings(test)
-        bench = Bench(test, embedder.embed_dataset(test, progress))
-        return compare(bench, chosen, options=run.config.ranker_options(), progress=progress)
+        chosen, bench = settings(test), Bench(test, embedder.embed_dataset(test, progress))
+        options = {**options, "anfi": {**options["anfi"], "head": embedder.head}}
+        evaluation = compare(bench, chosen, list(rankers), options=options, progress=progress)
     except InputError as error:  # a fault in the test split should not cost the trained model
         logger.warning("The model is saved, but has no scores. %s", error)
         return None
+    embedder.trained["scores"] = evaluation.metrics
+    return evaluation

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cluster.errors import require
-from cluster.vectors import numbered, per_row, unit_rows
+from cluster.vectors import Floats, Ints, numbered, per_row, unit_rows
 from reid.config import AnfiConfig, TrainConfig
 from reid.models.anfi import Head
 from reid.ranking.anfi_fit import fit_head
@@ -38,12 +38,19 @@ def fit_anfi(
     side, people = codes(modality, "modality"), codes(labels, "labels")
     require(side.max() < 2, "modality must have at most two values.")
     if labels is None:
-        recipe, cameras = TrainConfig(), codes(camera, "camera")
-        masks = {str(name): side == name for name in np.unique(side)}
-        sides = {
-            name: cluster_side(rows[mask], Known("given", cameras[mask], None), recipe, None)
-            for name, mask in masks.items()
-        }
-        for name, found in join_sides(sides, recipe).sides.items():
-            people[masks[name]] = found.image_blocks
+        people = pseudo_people(rows, side, codes(camera, "camera"))[0]
     return fit_head(rows, people, side, config, seed)
+
+
+def pseudo_people(rows: Floats, side: Ints, camera: Ints) -> tuple[Ints, float]:
+    """Each row's block as the default recipe would find it, or -1; and the labels' quality."""
+    recipe, people = TrainConfig(), np.empty(len(rows), np.int64)
+    masks = {str(name): side == name for name in np.unique(side)}
+    sides = {
+        name: cluster_side(rows[mask], Known("given", camera[mask], None), recipe, None)
+        for name, mask in masks.items()
+    }
+    labelling = join_sides(sides, recipe)
+    for name, found in labelling.sides.items():
+        people[masks[name]] = found.image_blocks
+    return people, labelling.quality

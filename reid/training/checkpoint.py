@@ -1,6 +1,7 @@
 """Everything needed to go on after an epoch, or to finish from it. No pickle."""
 
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from cluster.errors import InputError, require
+from cluster.errors import InputError
+from reid.files import replacing
 
 FORMAT = 1
 _PARTS = ("weights", "optimiser", "chosen_weights", "chosen_labels")
@@ -16,6 +18,10 @@ _PROGRESS = "progress.json"
 
 Record = dict[str, float]
 """One epoch's row of history.parquet. Epoch 0 describes the network before training."""
+
+
+class TornError(InputError):
+    """A checkpoint was not written, or not copied, to its end."""
 
 
 @dataclass(frozen=True)
@@ -41,17 +47,22 @@ class Checkpoint:
         return len(self.history) - 1
 
     def save(self, folder: Path) -> None:
-        for part in _PARTS:
-            save_file(getattr(self, part), folder / f"{part}.safetensors")
+        """The folder appears whole, or not at all."""
+        shutil.rmtree(folder, ignore_errors=True)
         progress = {"format": FORMAT, "chosen_epoch": self.chosen_epoch, "history": self.history}
-        (folder / _PROGRESS).write_text(json.dumps(progress))
+        with replacing(folder) as draft:
+            draft.mkdir(exist_ok=True)
+            for part in _PARTS:
+                save_file(getattr(self, part), draft / f"{part}.safetensors")
+            (draft / _PROGRESS).write_text(json.dumps(progress))
 
     @classmethod
     def load(cls, folder: Path) -> "Checkpoint":
         try:
             progress = json.loads((folder / _PROGRESS).read_bytes())
-            require(progress["format"] == FORMAT, f"its format is {progress['format']}")
-            parts = {part: load_file(folder / f"{part}.safetensors") for part in _PARTS}
-            return cls(progress["history"], progress["chosen_epoch"], **parts)
-        except (OSError, ValueError, KeyError, SafetensorError) as error:
-            raise InputError(f"Cannot read the checkpoint in {folder}: {error}") from error
+            if progress["format"] == FORMAT:
+                parts = {part: load_file(folder / f"{part}.safetensors") for part in _PARTS}
+                return cls(progress["history"], progress["chosen_epoch"], **parts)
+        except (FileNotFoundError, ValueError, KeyError, SafetensorError) as error:
+            raise TornError(f"Cannot read the checkpoint in {folder}: {error}") from error
+        raise InputError(f"{folder} has format {progress['format']}; this release reads {FORMAT}.")

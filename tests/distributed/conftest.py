@@ -30,7 +30,7 @@ _NETWORK = (
 class Host:
     """A private network and home folder, in which to start commands."""
 
-    def __init__(self, home):
+    def __init__(self, home, network=_NETWORK):
         self.home = home
         self.environment = {
             **{name: value for name, value in os.environ.items() if not name.startswith("RAY_")},
@@ -40,15 +40,22 @@ class Host:
             "RAY_TMPDIR": str(home),
         }
         user = [] if os.geteuid() == 0 else ["--map-root-user"]
-        script = f"{_NETWORK} && echo ready && exec cat"
+        script = f"{network} && echo ready && exec cat"
         self.keeper = subprocess.Popen(
-            ["unshare", *user, "--net", "sh", "-c", script],
+            ["unshare", *user, "--net", "--mount", "sh", "-c", script],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
         self.ready = self.keeper.stdout.readline() == b"ready\n"
         entry = ["--user", "--preserve-credentials"] if user else []
-        self.prefix = ["nsenter", f"--target={self.keeper.pid}", "--net", *entry]
+        self.prefix = [
+            "nsenter",
+            f"--target={self.keeper.pid}",
+            "--net",
+            "--mount",
+            "--wd=.",
+            *entry,
+        ]
 
     def start(self, *command, **options):
         """Start a command in a process group of its own. Its stderr joins its stdout."""
@@ -61,6 +68,15 @@ class Host:
             # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             **defaults | options,
+        )
+
+    def start_ray(self, *options):
+        """A node as `ray start` makes it, but silent."""
+        (self.home / "ray_bootstrap_config.yaml").write_text("{}")
+        self.environment["RAY_USAGE_STATS_REPORT_URL"] = "disabled"
+        self.environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "0123456789abcdef" * 4}
+        return self.start(
+            "ray", "start", "--block", "--disable-usage-stats", *options, cwd=self.home
         )
 
     def run(self, *command, status=0, **options):
@@ -109,10 +125,10 @@ def read_until(process, text):
 
 
 @contextmanager
-def private_host():
+def private_host(network=_NETWORK):
     # A short path: Ray's sockets live under it.
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as home:
-        machine = all(map(shutil.which, ("unshare", "ip", "strace"))) and Host(Path(home))
+        machine = all(map(shutil.which, ("unshare", "ip", "strace"))) and Host(Path(home), network)
         if not (machine and machine.ready):
             assert not os.environ.get("CI"), "CI must be able to make network namespaces"
             pytest.skip("needs Linux network namespaces, iproute2 and strace")

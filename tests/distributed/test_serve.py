@@ -5,6 +5,7 @@ import base64
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -22,7 +23,7 @@ from playwright.sync_api import expect, sync_playwright
 import reid
 from reid.data.readers import read_dataset
 from reid.gallery.images import add_dataset
-from tests.distributed.conftest import LOOPBACK, private_host, read_until
+from tests.distributed.conftest import LOOPBACK, REPOSITORY, private_host, read_until
 
 pytestmark = pytest.mark.ray
 
@@ -105,6 +106,14 @@ def test_records_come_and_go_and_leave_no_trace(server, pictures):
     logs = [*server.gallery.folder.iterdir(), *server.host.home.parent.glob("reid-*/*/logs/**/*")]
     assert len(logs) > 20
     assert not [file for file in logs if file.is_file() and b"Secret" in file.read_bytes()]
+
+
+def test_the_manuals_request(server, pictures, tmp_path):
+    (command,) = re.findall("curl .*", (REPOSITORY / "docs" / "serving.md").read_text())
+    for theirs, ours in (("gallery/", f"{server.gallery.folder}/"), ("night/7.png", pictures[0]), ("8000", 8123)):
+        command = command.replace(theirs, str(ours))
+    answer = json.loads(server.host.run("sh", "-c", f"{command} --silent --noproxy '*'"))
+    assert len(answer["results"][0]["hits"]) == 10
 
 
 def test_limits_and_bad_input(server, pictures):

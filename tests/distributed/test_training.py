@@ -15,7 +15,7 @@ from reid.cli.compose import compose
 from reid.run.prepare import prepared
 from reid.training.labelling import local_labeller
 from reid.training.loop import Loop
-from tests.distributed.conftest import LOOPBACK, read_until
+from tests.distributed.conftest import LOOPBACK, REPOSITORY, read_until
 
 
 @pytest.mark.ray
@@ -100,25 +100,16 @@ def test_a_nan_loss_ends_the_job_and_keeps_the_last_good_checkpoint(host, tiny, 
 
 
 @pytest.mark.ray
-def test_submitted_jobs_join_the_cluster_and_outlive_it(host, tiny, walkers, tmp_path):
-    (host.home / "ray_bootstrap_config.yaml").write_text("{}")
-    host.environment |= {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "disabled",
-    }
-    host.run("ray", "get-auth-token", "--generate")
-    head = host.start("ray", "start", "--head", "--block", "--disable-usage-stats")
-    read_until(head, "Ray runtime started")
+def test_submitted_jobs_join_the_cluster_and_outlive_it(host, tiny, walkers, finished):
+    host.environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    read_until(host.start_ray("--head"), "Ray runtime started")
 
     script = ("python", "reid/train.py", *tiny, f"data.root={walkers}")
-    host.run("ray", "job", "submit", "--", *script, f"output={tmp_path}")
-    assert json.loads((tmp_path / "metrics.json").read_text())["cosine"]["all"]["rank20"] == 100
-
     output = host.run("ray", "job", "submit", "--working-dir", ".", "--", *script)
     labels = Path(re.search(r"Labels: (\S+)", output)[1])
     assert labels.is_relative_to(host.home / "reid" / "runs")
     assert sum("gcs_server" in process.name() for process in host.processes()) == 1
-    assert pq.read_table(labels) == pq.read_table(tmp_path / "labels.parquet")
+    assert pq.read_table(labels) == pq.read_table(finished.labels)
 
 
 @pytest.mark.ray
@@ -138,6 +129,13 @@ def test_the_demo_learns(host, imagenet, tmp_path):
 def test_the_cluster_file_passes_rays_schema():
     from ray.autoscaler._private.util import prepare_config, validate_config
 
-    config = yaml.safe_load((Path(__file__).parents[2] / "ray-cluster.yaml").read_text())
+    config = yaml.safe_load((REPOSITORY / "ray-cluster.yaml").read_text())
     validate_config(prepare_config(config))
     assert config["available_node_types"]["gpu"]["resources"]["GPU"] == 1
+
+
+def test_the_serve_file_passes_rays_schema_and_stays_on_loopback():
+    from ray.serve.schema import ServeDeploySchema
+
+    config = ServeDeploySchema(**yaml.safe_load((REPOSITORY / "serve.yaml").read_text()))
+    assert config.http_options.host == "127.0.0.1"

@@ -1,16 +1,22 @@
 import json
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import ray
+from PIL import Image
 from typer.testing import CliRunner
 
 import reid
 from reid.cli import app
 from reid.cli.compose import compose
+from reid.data.readers import read_dataset
 
 
 def call(*arguments):
@@ -41,6 +47,7 @@ def assert_refused(result, message):
         ("model.weights={tmp}/w.safetensors", "no weights at"),
         ("model.weights={tmp}", "not a whole model"),
         ("model.backbone=resnet17", "no backbone named"),
+        ("workers=5", "4 batch-norm groups"),
         ("model.stripes=9", "model.stripes=9"),
     ],
 )
@@ -139,3 +146,65 @@ def test_every_ranker_and_the_evaluation_report(walkers, embedded, tmp_path):
     page = (tmp_path / "r.html").read_text()
     for chart in ("all-multi", "mAP against k", "Learned w against true noise", "t-SNE after ANFI"):
         assert f'alt="{chart}"' in page
+
+
+def test_check_names_what_is_wrong(walkers, tmp_path):
+    data = shutil.copytree(walkers, tmp_path / "SYSU-MM01")
+    clean = json.loads(call("check", tmp_path, "--json").stdout)
+    assert (
+        clean["images"]
+        == sum(row["images"] for row in clean["counts"])
+        == len(list(data.rglob("*.jpg")))
+    )
+    assert (clean["layout"], clean["people"], clean["published"][0]["published"]) == (
+        "sysu",
+        14,
+        22_258,
+    )
+    assert clean["unreadable"] == clean["duplicates"] == clean["people_in_training_and_test"] == []
+
+    a, b, c, d = sorted(data.glob("cam1/*/*.jpg"))[:4]
+    b.write_bytes(a.read_bytes())
+    c.write_bytes(c.read_bytes()[:700])
+    rows = [
+        (a, "visible", "007", "train"),
+        (b, "visible", "007", "gallery"),
+        (c, "visible", "7", "query"),
+    ]
+    rows += [(d, "visible", "007", "query"), (tmp_path / "gone.jpg", "infrared", "8", "train")]
+    lines = ["path,modality,person,split", *(",".join(map(str, row)) for row in rows)]
+    (table := tmp_path / "t.csv").write_text("\n".join(lines))
+    found = json.loads(call("check", table, "--json").stdout)
+    assert [str(c) in found["unreadable"][0], "gone.jpg" in found["unreadable"][1]] == [True, True]
+    assert found["duplicates"] == [[str(a), str(b)]]
+    assert found["people_in_training_and_test"] == ["007"]
+    assert found["queries_with_no_match"] == {"all": [str(c)]}
+    assert "Unreadable files: 2" in call("check", table).stdout
+
+
+@pytest.mark.parametrize("content", [b"", 700])
+def test_a_damaged_test_image_is_an_error_in_evaluation(walkers, finished, tmp_path, content):
+    data = shutil.copytree(walkers, tmp_path / "data")
+    file = read_dataset(data).for_testing().files()[5]
+    file.write_bytes(content and file.read_bytes()[:content])
+    assert_refused(call("evaluate", "--data", data, "--model", finished.model), str(file))
+
+
+@pytest.mark.slow
+def test_onnx_runtime_matches_torch(finished, walkers, tmp_path):
+    result = call("export", "--model", finished.model, "--output", file := tmp_path / "m.onnx")
+    assert result.exit_code == 0, result.exception
+    assert str(Path.cwd()).encode() not in file.read_bytes()
+    session, embedder = onnxruntime.InferenceSession(file), reid.Embedder.load(finished.model)
+    pictures = [Image.open(path) for path in sorted(walkers.glob("cam1/*/0001.jpg"))[:3]]
+    for size, count in (((24, 48), 3), ((57, 131), 1), ((20, 40), 2)):
+        images = np.stack([picture.resize(size) for picture in pictures[:count]])
+        infrared = np.arange(count) % 2 == 1
+        (found,) = session.run(None, {"images": images, "infrared": infrared})
+        expected = embedder.embed_each(images, np.where(infrared, "infrared", "visible"))
+        assert (found * expected).sum(axis=1).min() > 0.995
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, reid.cli; print({'numpy', 'torch', 'ray', 'hydra'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

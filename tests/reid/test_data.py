@@ -13,6 +13,7 @@ from reid.data import decode as decoder
 from reid.data.cache import cache_images
 from reid.data.decode import decode
 from reid.data.readers import read_dataset
+from reid.data.readers.listing import read_list
 from reid.data.sample import render
 
 
@@ -140,3 +141,27 @@ def test_the_cache_holds_the_readable_images_and_names_the_rest(
     pixels = cached.read(slice(None), torch.device("cpu"))
     np.testing.assert_array_equal((255 * pixels).round().permute(0, 2, 3, 1), expected)
     assert cached.file.stat().st_size == len(data) * 32 * 16
+
+
+def test_a_benchmark_as_it_is_found(walkers, tmp_path):
+    data = shutil.copytree(walkers, tmp_path / "download" / "SYSU-MM01")
+    person = next((data / "cam1").iterdir()).relative_to(tmp_path)
+    touch(tmp_path, f"{person}/Thumbs.db", f"{person}/.DS_Store", f"{person}/._0001.jpg")
+    touch(tmp_path, "__MACOSX/SYSU-MM01/exp/test_id.txt")
+    for file in (data / "exp").iterdir():
+        file.write_bytes(
+            b"\xef\xbb\xbf" + file.read_bytes().strip().replace(b",", b";") + b"\r\n\r\n"
+        )
+    (data / "cam2").rename(tmp_path / ".elsewhere")
+    (data / "cam2").symlink_to(tmp_path / ".elsewhere")
+    found, clean = read_dataset(tmp_path), read_dataset(walkers)
+    assert found.without("path").table == clean.without("path").table
+    assert list(found.column("path")) == [f"download/SYSU-MM01/{p}" for p in clean.column("path")]
+
+
+def test_list_files_as_they_are_saved(tmp_path):
+    (tmp_path / "l.txt").write_bytes(
+        "\ufeffThermal\\1\\a b.bmp 3\r\n\r\nx/é.bmp\t4 \r\ny.bmp;5".encode()
+    )
+    expected = [("Thermal/1/a b.bmp", 3), ("x/é.bmp", 4), ("y.bmp", 5)]
+    assert list(read_list(tmp_path / "l.txt")) == expected

@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from cluster import InputError
 from cluster.scale import Clustering
@@ -30,7 +32,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(prepare, make_loop, tmp_path, rec
     whole = make_loop(prepare(*recipe)).run(states.append)
     assert [state.epoch for state in states] == [1, 2]
     assert not torch.equal(states[0].weights["neck.weight"], whole.weights["neck.weight"])
-    states[0].save(tmp_path)
+    states[0].save(tmp_path := tmp_path / "saved")
     resumed = make_loop(prepare(*recipe)).run(ignore, Checkpoint.load(tmp_path))
     assert_same_weights(whole, resumed)
     assert resumed.history[2]["loss"] == whole.history[2]["loss"]
@@ -181,3 +183,43 @@ def test_other_timm_backbones_train(prepare, make_loop, backbone):
     shape = ("model.height=96", "model.width=32", "model.stages=4", "model.stripes=3")
     run = prepare(f"model.backbone={backbone}", *shape, "epochs=1")
     assert np.isfinite(make_loop(run).run(ignore).history[-1]["loss"])
+
+
+class HostReads(TorchDispatchMode):
+    """Notes the operations after which, on a GPU, the host would wait."""
+
+    def __init__(self):
+        super().__init__()
+        self.watching, self.seen, self.others = False, set(), 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if self.watching:
+            self.others += 1
+            self.seen |= set(re.findall("local_scalar|nonzero|unique|masked_select", str(func)))
+        return func(*args, **(kwargs or {}))
+
+
+def test_a_step_never_reads_a_tensor_on_the_host(prepare, make_loop):
+    loop, reads = (
+        make_loop(prepare("anfi.end_to_end=true", "loss.lambda_ma=1", "steps=3")),
+        HostReads(),
+    )
+    labelling = loop.label([])[0]
+    loop.progress = lambda task, done, total: setattr(reads, "watching", done < 3)
+    with reads:
+        loop.train_epoch(1, labelling)
+    assert (reads.seen, reads.others > 1000) == (set(), True)
+
+
+@pytest.mark.slow
+def test_a_compiled_step_is_one_graph_and_equals_the_plain_one(prepare, make_loop):
+    states = []
+    for compiled in (False, True):
+        settings = "optimiser.mixed_precision=false", "optimiser.name=sgd", "optimiser.muon_lr=0"
+        loop = make_loop(
+            prepare(*settings, "recipe=supervised", "epochs=1", "model.non_local=true")
+        )
+        if compiled:
+            loop.compile(backend="aot_eager", fullgraph=True)
+        states.append(loop.run(ignore).weights)
+    torch.testing.assert_close(*states, atol=2e-3, rtol=1e-3)

@@ -5,7 +5,9 @@ import shutil
 import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import sync_playwright
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import reid
 from cluster import InputError
 from reid.cli.compose import compose
 from reid.data.readers import read_dataset
@@ -100,3 +102,44 @@ def test_reports_in_a_browser(prepare, make_loop, finished, walkers, tmp_path):
             assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         assert hostile.name in page.inner_text("body")
         assert requests == [finished.report.as_uri(), run.folder.report.as_uri()]
+
+
+def test_a_torn_checkpoint_is_passed_over_and_old_ones_are_pruned(prepare, make_loop):
+    run = prepare("epochs=3")
+    make_loop(run).run(run.folder.save_checkpoint)
+    assert sorted(path.name for path in run.folder.checkpoints.iterdir()) == [
+        "epoch-0002",
+        "epoch-0003",
+    ]
+    assert run.folder.latest_checkpoint().epoch == 3
+    os.truncate(run.folder.checkpoints / "epoch-0003" / "optimiser.safetensors", 5000)
+    assert run.folder.latest_checkpoint().epoch == 2
+    events = EventAccumulator(str(run.folder.tensorboard)).Reload().Scalars("loss")
+    assert [event.step for event in events] == [1, 2, 3]
+    assert events[1].value == pytest.approx(run.folder.latest_checkpoint().history[2]["loss"])
+
+
+def test_data_and_output_may_be_remote(tiny, walkers, make_loop, finished, tmp_path):
+    config = compose([*tiny, f"data.root={walkers.as_uri()}", f"output={tmp_path.as_uri()}/run"])
+    with prepared(config) as run:
+        make_loop(run).run(run.folder.save_checkpoint)
+    with prepared(config) as run:  # in a new local copy
+        write_results(run, run.folder.latest_checkpoint())
+    assert not run.folder.path.is_relative_to(tmp_path)
+    assert (tmp_path / "run" / "metrics.json").read_text() == finished.metrics.read_text()
+    assert not list((tmp_path / "run").glob(".*"))
+    model = reid.Embedder.load(run.folder.shown(run.folder.model))
+    assert model.fingerprint == reid.Embedder.load(finished.model).fingerprint
+    with pytest.raises(InputError, match="AWS_SECRET_ACCESS_KEY"):
+        read_dataset("s3://key:secret@bucket/data")
+
+
+def test_a_model_carries_a_card(finished):
+    card, metrics = (
+        (finished.model / "README.md").read_text(),
+        json.loads(finished.metrics.read_text()),
+    )
+    assert (
+        "| indoor | block | {rank1:.1f} | {map:.1f} |".format(**metrics["block"]["indoor"]) in card
+    )
+    assert "`recipe=default`" in card

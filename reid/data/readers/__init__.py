@@ -9,6 +9,7 @@ from reid.data.readers import cross_modal, single_modal
 from reid.data.readers.listing import subfolders
 from reid.data.readers.user import read_folders, read_table
 from reid.data.table import Dataset, Row
+from reid.storage import local
 
 
 class _Benchmark(NamedTuple):
@@ -44,7 +45,7 @@ def read_dataset(path: str | Path, variant: str | None = None) -> Dataset:
         variant: RegDB's trial (1 to 10), RGBNT201's spectrum (TI or NI), or CUHK03-NP's boxes
             (detected or labeled). The first of each is the default.
     """
-    path = Path(path).expanduser().absolute()
+    path = local(path)
     require(path.exists(), f"There is no folder or table at {path}.")
     found = None if path.is_file() else _recognise(path)
     choices = found[1].variants if found else ()

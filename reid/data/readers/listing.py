@@ -1,6 +1,7 @@
 """Listing folders as they are found, without the litter that systems and archives leave."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,7 +44,7 @@ def read_ids(file: Path) -> list[int]:
 def read_list(file: Path) -> Iterator[tuple[str, int]]:
     """The `relative/path label` lines of a list file."""
     for number, line in enumerate(file.read_text(encoding="utf-8-sig").splitlines(), 1):
-        if words := line.strip().rsplit(maxsplit=1):
-            if len(words) < 2 or not words[1].isdigit():
+        if line.strip(" \t;,"):
+            if not (found := re.fullmatch(r"\s*(.+?)[\s;,]+(\d+)[\s;,]*", line)):
                 raise ValueError(f"line {number} of {file} is not a path and a number: {line!r}")
-            yield words[0].replace("\\", "/"), int(words[1])
+            yield found[1].replace("\\", "/"), int(found[2])

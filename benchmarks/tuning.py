@@ -1,0 +1,162 @@
+"""Studies: their speed beside plain searches, and whether the label-free score finds the truth."""
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import typer
+from ray import tune
+from scipy.stats import spearmanr
+
+import reid
+from benchmarks.accuracy import trained
+from benchmarks.measure import header, measure, row
+from distributed import job, runtime
+from reid.cli.tuning import compose_plan
+from reid.config import TrainConfig, with_values
+from reid.data.readers import read_dataset
+from reid.data.sample import render
+from reid.run.results import finish_model
+from tune.objective import Scorer, Split, split
+from tune.plan import StudyFolder
+from tune.space import Proposer
+from tune.study import run_study
+
+app = typer.Typer(help=__doc__)
+
+SHORT = "size=small", "epochs=6", "steps=12"
+# Beyond the five settings, so that the networks really differ.
+VARIED = (
+    "space=all",
+    "space.loss.temperature={low:0.03,high:0.5,log:true}",
+    "space.optimiser.muon_lr={low:0.001,high:0.05,log:true}",
+    "space.loss.lambda_distil={low:0,high:2}",
+    "space.augment.tone={low:0,high:1}",
+    "space.clustering.k1={low:6,high:60,log:true}",
+)
+
+
+def both_rankers(scorer: Scorer, config: TrainConfig) -> float:
+    options = config.ranker_options()
+    head = scorer.fit_head(config.anfi)
+    return (
+        scorer.score("block", **options["block"])
+        + scorer.score("anfi", head=head, **options["anfi"])
+    ) / 2
+
+
+@app.command()
+def ranking(model: Path, data: Path) -> None:
+    """200 ranking trials, beside `reid evaluate` runs; both are whole commands."""
+
+    def seconds(*arguments: object) -> float:
+        command = [str(Path(sys.executable).with_name("reid")), *map(str, arguments)]
+        return measure(partial(subprocess.run, command, capture_output=True, check=True)).seconds
+
+    with tempfile.TemporaryDirectory() as folder:
+        study = seconds(
+            "tune",
+            f"data.root={data}",
+            f"model={model}",
+            f"output={folder}",
+            "size=small",
+            "trials=200",
+        )
+        flags = "--data", data, "--model", model, "--ranker", "block", "--ranker", "anfi"
+        one = min(
+            seconds("evaluate", *flags, "--set", f"block.theta={theta}") for theta in (0.4, 0.7)
+        )
+    header("The study, s", "One evaluation, s", "200 of those over the study")
+    row(study, one, 200 * one / study)
+
+
+def _plain_trial(values: dict, config: TrainConfig, data: Split) -> dict:
+    with tempfile.TemporaryDirectory() as output:
+        config = replace(with_values(config, values["values"]), output=output)
+        scorer = Scorer(reid.Embedder.load(job.train(config).model), data, config.seed)
+    options = config.ranker_options()
+    options["anfi"]["head"] = scorer.embedder.head
+    return {"score": np.mean([scorer.score(name, **own) for name, own in options.items()])}
+
+
+@app.command()
+def nested(trials: int = 2, plain_trials: int = 10, seed: int = 31) -> None:
+    """A study of all five settings, beside a Tune random search that retrains for every trial."""
+    with tempfile.TemporaryDirectory() as folder, runtime.connected():
+        data = render(Path(folder, "data"), seed=seed, train=64, test=0)
+        plan = compose_plan(
+            [*SHORT, f"data.root={data}", f"output={folder}/study", "space=all", f"trials={trials}"]
+        )
+        ours = measure(partial(run_study, plan))
+        table = str(StudyFolder(plan.config.output).training_table)
+        proposer = Proposer(plan.space, plan.config, "random", plain_trials + 1)
+        points = [proposer.ask() for _ in range(plain_trials + 1)][1:]
+        given = {"config": with_values(plan.config, {"data.root": table})}
+        trial = partial(
+            _plain_trial, **given, data=split(read_dataset(data), "auto", plan.config.seed)
+        )
+        tuner = tune.Tuner(
+            tune.with_resources(lambda values: trial(values), {"memory": 1}),
+            param_space={"values": tune.grid_search(points)},
+            tune_config=tune.TuneConfig(max_concurrent_trials=1, reuse_actors=True),
+            run_config=tune.RunConfig(storage_path=folder, verbose=0),
+        )
+        theirs = measure(tuner.fit)
+        scores = [result.metrics["score"] for result in theirs.result]
+    header("Search", "Networks", "Combinations", "Best validation mAP", "Seconds")
+    row(
+        "reid tune",
+        trials,
+        ours.result.trials,
+        f"{ours.result.best['score']:.2f}",
+        round(ours.seconds),
+    )
+    row("Plain", plain_trials, plain_trials, f"{max(scores):.2f}", round(theirs.seconds))
+
+
+@app.command()
+def label_free(seed: int = 32, networks: int = 8, each: int = 3) -> None:
+    """Random trials on a newly drawn set, scored without labels and by its test people."""
+    with tempfile.TemporaryDirectory() as folder:
+        data = read_dataset(render(Path(folder), seed=seed, train=40, test=64))
+        plan = compose_plan([*SHORT, *VARIED, f"seed={seed}"])
+        proposer, pairs = Proposer(plan.space, plan.config, "random", 10**6), []
+        for _ in range(networks):
+            values = proposer.ask()
+            overrides = [
+                f"{key}={'null' if value is None else value}" for key, value in values.items()
+            ]
+            with trained(data.root, *SHORT, *overrides) as (run, state):
+                embedder = finish_model(run, state)
+            blind, sighted = (
+                Scorer(embedder, Split(data.for_training(), v), 0)
+                for v in (None, data.for_testing())
+            )
+            sighted.sample = blind.sample
+            for _ in range(each):
+                config = with_values(
+                    run.config,
+                    {k: v for k, v in proposer.ask().items() if k.startswith(("anfi", "block"))},
+                )
+                pairs.append((both_rankers(blind, config), both_rankers(sighted, config)))
+                print(
+                    f"{pairs[-1][0]:.2f} {pairs[-1][1]:.2f} {blind.sample.quality:.4f}",
+                    file=sys.stderr,
+                )
+    score, truth = np.transpose(pairs)
+    header("Trials", "True mAP, least", "Most", "Of the chosen", "Spearman")
+    row(
+        len(pairs),
+        truth.min(),
+        truth.max(),
+        truth[score.argmax()],
+        spearmanr(score, truth).statistic,
+    )
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,118 @@
+"""What a data set holds, and what in it would spoil training or a score."""
+
+import hashlib
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cluster.errors import InputError
+from reid.data.decode import in_parallel, verify
+from reid.data.table import INFRARED, VISIBLE, Dataset
+from reid.evaluation import protocols
+from reid.evaluation.metrics import Identities
+from reid.progress import Progress, silent
+
+# Images by split and modality, as each benchmark's authors give them.
+_PUBLISHED: dict[tuple[str, str | None], dict[tuple[str, str], int]] = {
+    ("sysu", None): {
+        ("train", VISIBLE): 22_258,
+        ("train", INFRARED): 11_909,
+        ("test", INFRARED): 3803,
+    },
+    ("regdb", None): {(split, m): 2060 for split in ("train", "test") for m in (VISIBLE, INFRARED)},
+    ("llcm", None): {("train", VISIBLE): 16_946, ("train", INFRARED): 13_975},
+    ("rgbnt201", None): {
+        (split, m): count
+        for split, count in (("train", 3280), ("test", 836))
+        for m in (VISIBLE, INFRARED)
+    },
+    **{
+        name: {
+            (split, VISIBLE): n
+            for split, n in zip(("train", "query", "gallery"), counts, strict=True)
+        }
+        for name, counts in {
+            ("market1501", None): (12_936, 3368, 15_913),
+            ("msmt17", None): (32_621, 11_659, 82_161),
+            ("cuhk03", "detected"): (7365, 1400, 5332),
+            ("cuhk03", "labeled"): (7368, 1400, 5328),
+        }.items()
+    },
+}
+
+
+def check(dataset: Dataset, progress: Progress = silent) -> dict[str, Any]:
+    """Every file is decoded. Duplicates are files with the same bytes."""
+    columns, unknown = dataset.table.to_pydict(), [None] * len(dataset)
+    split, modality, camera = (
+        columns.get(name, unknown) for name in ("split", "modality", "camera")
+    )
+    unreadable, copies = [], defaultdict(list)
+    for done, found in enumerate(in_parallel(_inspect, dataset.files())):
+        if isinstance(found, InputError):
+            unreadable.append(str(found))
+        else:
+            copies[found].append(columns["path"][done])
+        progress("Reading images", done + 1, len(dataset))
+    sizes, layout = Counter(zip(split, modality, strict=True)), dataset.layout
+    published = _PUBLISHED.get((layout, dataset.variant)) or _PUBLISHED.get((layout, None), {})
+    counts = Counter(zip(split, modality, camera, strict=True))
+    return {
+        "layout": layout,
+        "images": len(dataset),
+        "people": len(set(columns.get("person", ())) - {None}),
+        "counts": [
+            dict(zip(("split", "modality", "camera", "images"), (*key, counts[key]), strict=True))
+            for key in sorted(counts, key=str)
+        ],
+        "published": [
+            {"split": key[0], "modality": key[1], "images": sizes[key], "published": count}
+            for key, count in published.items()
+        ],
+        "unreadable": unreadable,
+        "duplicates": [paths for paths in copies.values() if len(paths) > 1],
+        "people_in_training_and_test": _people_in_both(dataset),
+        "queries_with_no_match": _unmatched(dataset.for_testing()),
+    }
+
+
+def _inspect(file: Path) -> bytes | InputError:
+    try:
+        verify(file)
+    except InputError as error:
+        return error
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").digest()
+
+
+def _people_in_both(dataset: Dataset) -> list[str]:
+    if not (dataset.has("split") and "person" in dataset.table.column_names):
+        return []
+    sides = (
+        set(part.table["person"].to_pylist())
+        for part in (dataset.for_training(), dataset.for_testing())
+    )
+    return sorted(map(str, set.intersection(*sides) - {None}))
+
+
+def _unmatched(test: Dataset) -> dict[str, list[str]]:
+    """By setting, the queries of its first trial that scoring would skip."""
+    try:
+        settings = protocols.settings(test)
+    except InputError:
+        return {}
+    paths, found = test.column("path"), {}
+    person, camera = test.codes("person"), protocols.cameras(test)
+    for name, protocol, (trial, *_) in settings:
+        people = person[trial.query], person[trial.gallery]
+        seen = (None, None) if camera is None else (camera[trial.query], camera[trial.gallery])
+        who = Identities.of(tuple(map(len, trial)), people, seen, protocol)
+        lonely = [
+            not (who.gallery_person[who.counted(at)] == own).any()
+            for at, own in enumerate(who.query_person)
+        ]
+        if any(lonely):
+            found[name] = paths[trial.query[np.array(lonely)]].tolist()
+    return found

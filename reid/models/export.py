@@ -1,0 +1,62 @@
+"""A model as ONNX, with its preprocessing inside."""
+
+import copy
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from reid.data.table import MODALITIES
+from reid.files import replacing
+from reid.models.network import Network
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+class _Whole(nn.Module):
+    """(n, height, width, 3) RGB bytes of any size, and which are infrared, to embeddings."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor, infrared: Tensor) -> Tensor:
+        network, which = self.network, infrared[:, None, None, None]
+        values, size = (
+            images.permute(0, 3, 1, 2).float(),
+            (network.config.height, network.config.width),
+        )
+        grey = (values * torch.tensor(_LUMA).view(1, 3, 1, 1)).sum(dim=1, keepdim=True).round()
+        resized = F.interpolate(
+            torch.where(which, grey, values), size, mode="bicubic", antialias=True
+        )
+        pixels = resized.round().clamp(0, 255) / 255
+
+        def embed(view: Tensor) -> Tensor:
+            visible, other = network.trunk.streams(dict.fromkeys(MODALITIES, view))
+            return network.finish(network.trunk.pool([torch.where(which, other, visible)]))
+
+        return network.centred(embed(pixels) + embed(pixels.flip(3)), infrared.long())
+
+
+def export_onnx(network: Network, file: Path) -> None:
+    whole = _Whole(copy.deepcopy(network).cpu()).eval()
+    example = torch.zeros((2, 70, 30, 3), dtype=torch.uint8), torch.tensor([False, True])
+    shapes = {0: "batch", 1: "height", 2: "width"}, {0: "batch"}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), replacing(file) as draft:
+        program = torch.onnx.export(
+            whole,
+            example,
+            input_names=["images", "infrared"],
+            output_names=["embeddings"],
+            dynamic_shapes=shapes,
+            verbose=False,
+        )
+        assert program
+        for node in program.model.graph:  # stack traces, with this machine's paths
+            node.metadata_props.clear()
+        draft.write_bytes(program.model_proto.SerializeToString())

@@ -1,0 +1,166 @@
+"""Three Ray nodes, each with its own network and folders, and a real S3 server (SeaweedFS).
+
+By default this runs in a short form. In full: REID_LONG=1 pytest -s tests/distributed/test_nodes.py
+"""
+
+import json
+import os
+import shutil
+import socket
+import time
+from contextlib import ExitStack
+
+import httpx
+import numpy as np
+import pytest
+from pyarrow import fs
+
+import reid
+from reid.data.sample import render
+from tests.distributed.conftest import private_host, read_until
+
+LONG = bool(os.environ.get("REID_LONG"))
+ADDRESSES = [f"198.51.100.{number}" for number in (11, 12, 13)]
+KEYS = {"accessKey": "tester", "secretKey": "not-a-secret"}
+S3 = f"http://{ADDRESSES[0]}:8333"
+
+
+@pytest.fixture
+def nodes():
+    if not shutil.which("weed") or os.geteuid():
+        assert not os.environ.get("CI")
+        pytest.skip("needs root, and SeaweedFS's weed")
+    with ExitStack() as stack:
+        hosts = [stack.enter_context(private_host("ip link set lo up")) for _ in ADDRESSES]
+        hosts[0].run("ip", "link", "add", "lan", "type", "bridge")
+        for number, (host, address) in enumerate(zip(hosts, ADDRESSES, strict=True)):
+            if number:
+                wire = f"ip link add w{number} master lan up type veth peer name lan netns"
+                hosts[0].run(*wire.split(), host.keeper.pid)
+            setup = f"ip addr add {address}/24 dev lan; ip link set lan up"
+            host.run("sh", "-ec", f"{setup}; ip route add default dev lan")
+            for other in set(hosts) - {host}:  # it sees nothing of the others' folders
+                host.run("mount", "-t", "tmpfs", "hidden", other.home)
+            host.environment |= {"TMPDIR": str(host.home), "RAY_TMPDIR": "/run"}
+            host.run("mount", "-t", "tmpfs", "ray", "/run")
+        hosts[0].environment |= {
+            "AWS_ENDPOINT_URL": S3,
+            "AWS_ACCESS_KEY_ID": KEYS["accessKey"],
+            "AWS_SECRET_ACCESS_KEY": KEYS["secretKey"],
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "REID_TOKEN": "token",
+            # The default takes half a minute to give a node up.
+            **({} if LONG else {"RAY_health_check_period_ms": "1000"}),
+        }
+        yield hosts
+
+
+def start_s3(head):
+    identity = {
+        "name": "tester",
+        "credentials": [KEYS],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
+    (head.home / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    options = (
+        f"-ip={ADDRESSES[0]} -s3 -s3.config=s3.json -master.volumeSizeLimitMB=256 -volume.max=40"
+    )
+    with (head.home / "s3.log").open("w") as log:
+        head.start("weed", "server", "-dir=.", *options.split(), cwd=head.home, stdout=log)
+
+
+def bucket(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for _ in range(300):
+        with socket.socket() as probe:
+            if not probe.connect_ex((ADDRESSES[0], 8333)):
+                break
+        time.sleep(0.2)
+    keys = {"access_key": KEYS["accessKey"], "secret_key": KEYS["secretKey"], "region": "us-east-1"}
+    files = fs.S3FileSystem(**keys, endpoint_override=S3, allow_bucket_creation=True)
+    files.create_dir("people")
+    return files
+
+
+@pytest.mark.ray
+def test_a_job_loses_a_node_and_its_gallery_is_served_from_two(
+    nodes, tiny, walkers, tmp_path, monkeypatch
+):
+    head, second, third = nodes
+    start_s3(head)
+    own = [
+        ("--num-cpus=1", f"--node-ip-address={address}", "--object-store-memory=500000000")
+        for address in ADDRESSES
+    ]
+    read_until(head.start_ray("--head", *own[0]), "Ray runtime started")
+    for joining in [
+        h.start_ray(f"--address={ADDRESSES[0]}:6379", *o)
+        for h, o in zip(nodes[1:], own[1:], strict=True)
+    ]:
+        read_until(joining, "Ray runtime started")
+    data = render(tmp_path / "data", seed=8, train=32, test=16) if LONG else walkers
+    with head.entered():
+        files = bucket(monkeypatch)
+        for file in filter(lambda path: path.is_file(), data.rglob("*")):
+            with files.open_output_stream(f"people/data/{file.relative_to(data)}") as sink:
+                sink.write(file.read_bytes())
+
+    settings = (
+        (*tiny, "epochs=8", "steps=30", "model.height=96", "model.width=48")
+        if LONG
+        else (*tiny, "epochs=4", "steps=12")
+    )
+    script = (
+        "python",
+        "reid/train.py",
+        *settings,
+        "data.root=s3://people/data",
+        "output=s3://people/run",
+    )
+    job = head.start("ray", "job", "submit", "--working-dir", ".", "--", *script)
+    assert "Training with 3 CPU worker(s)" in read_until(job, "epoch 1/")
+    time.sleep(0.5)
+    for process in third.processes():
+        process.kill()
+    output, _ = job.communicate(timeout=600)
+    print(output)
+    assert job.returncode == 0
+    assert "Training with 2 CPU worker(s)" in output
+    assert "epoch 1/" not in output
+    with head.entered():
+        stored = {
+            entry.path
+            for entry in files.get_file_info(fs.FileSelector("people/run", recursive=True))
+        }
+    assert {"people/run/report.html", "people/run/model/weights.safetensors"} <= stored
+    assert sum(path.endswith("progress.json") for path in stored) == 2
+
+    gallery = head.home / "gallery"
+    head.run(
+        "reid",
+        "gallery",
+        "add",
+        "--gallery",
+        gallery,
+        "--model",
+        "s3://people/run/model",
+        "s3://people/data",
+    )
+    head.environment["RAY_ADDRESS"] = f"{ADDRESSES[0]}:6379"
+    read_until(head.start("reid", "serve", "--gallery", gallery, "--shards", 2), "The token is in")
+    for host in (head, second):
+        assert sum("ray::Shard" in " ".join(p.cmdline()) for p in host.processes()) == 1
+    query = next(data.glob("cam3/*/0001.jpg"))
+    request = {"data": {"modality": "infrared"}, "files": {"image": query.read_bytes()}}
+    with (
+        head.entered(),
+        httpx.Client(
+            headers={"Authorization": "Bearer token"}, timeout=60, trust_env=False
+        ) as client,
+    ):
+        (found,) = client.post("http://127.0.0.1:8000/v1/search", **request).json()["results"]
+    with reid.Gallery.open(gallery) as direct:
+        (expected,) = direct.search(direct.embedder().embed([query], "infrared"))
+    distances = [hit["distance"] for hit in found["hits"]]
+    np.testing.assert_allclose(distances, [hit.distance for hit in expected.hits], atol=1e-3)

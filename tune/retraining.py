@@ -1,0 +1,213 @@
+"""The search that retrains the network: Ray Tune trials under ASHA, each a Ray Train run."""
+
+import copy
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import psutil
+import ray
+import torch
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import Searcher
+
+from distributed import runtime
+from distributed.scaling import Scaling
+from distributed.supervisor import epochs
+from reid.config import TrainConfig, with_values
+from reid.models.embedder import Embedder
+from reid.progress import Progress
+from reid.run.prepare import Prepared, prepared
+from reid.run.results import finish_model
+from reid.training.checkpoint import Checkpoint
+from tune.frozen import FrozenSearch
+from tune.objective import Scorer, Split
+from tune.plan import Plan, StudyFolder
+from tune.space import Level, Values
+
+logger = logging.getLogger(__name__)
+
+_WARM_UP_SHARE = 1 / 3
+_STAGES = 4  # of the epochs after the warm-up. ASHA judges a trial after the first and the second.
+# A trial that changes none of these can take over the state of another at the end of the warm-up.
+_FROM_THE_START = (
+    *("model.", "data.", "optimiser.name", "optimiser.muon_lr", "anfi."),
+    *("seed", "epochs", "steps", "supervised"),
+)
+_QUIET = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
+
+
+@dataclass(frozen=True)
+class _Task:
+    """One trial. `config` is the plan's, with the study's own table as its data."""
+
+    plan: Plan
+    config: TrainConfig
+    data: Split
+    study: StudyFolder
+    number: int = 0
+    values: Values | None = None
+
+    @property
+    def warm_up_epochs(self) -> int:
+        keys = [key for key in self.plan.space if Level.of(key, self.config) == Level.NETWORK]
+        shared = keys and not any(key.startswith(_FROM_THE_START) for key in keys)
+        return int(_WARM_UP_SHARE * self.config.epochs) if shared else 0
+
+
+def train_all(
+    plan: Plan, config: TrainConfig, data: Split, study: StudyFolder, progress: Progress
+) -> int:
+    """Run the trials that have not ended yet. Returns how many trials there are."""
+    config = replace(
+        config, workers=config.workers or (1 if plan.outermost == Level.NETWORK else None)
+    )
+    searcher = _Searcher(_Task(plan, config, data, study), progress)
+    if all(study.trial(number).outcome() for number in range(searcher.count)):
+        return searcher.count
+    with (
+        runtime.connected(),
+        tempfile.TemporaryDirectory() as scratch,
+        patch.dict(os.environ, _QUIET),
+    ):
+        Scaling(config).release()  # refuses what the cluster could never run
+        gpus = sum(node.gpus for node in runtime.compute_nodes())
+        # A trial only supervises its workers, from the node that has the files. If it held even a
+        # sliver of a CPU, they might never start.
+        here = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
+        logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+        tune.Tuner(
+            tune.with_resources(_Trial, here),
+            tune_config=tune.TuneConfig(
+                metric="stage_score",
+                mode="max",
+                search_alg=searcher,
+                scheduler=ASHAScheduler("stage", max_t=_STAGES + 1, reduction_factor=2),
+                num_samples=-1,
+                max_concurrent_trials=max(1, gpus // (config.workers or gpus or 1)),
+                reuse_actors=True,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                failure_config=tune.FailureConfig(max_failures=2),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+    return searcher.count
+
+
+class _Searcher(Searcher):
+    """Hands out the plan's proposals. The study's folder is its memory, so it needs no pickle."""
+
+    def __init__(self, task: _Task, progress: Progress) -> None:
+        super().__init__("stage_score", "max")
+        self._task, self._progress, self._ended = task, progress, 0
+        self._proposer = task.plan.proposer(Level.NETWORK, task.plan.config)
+        self.count, self._running = self._proposer.count, dict[str, _Task]()
+
+    def suggest(self, trial_id: str) -> Any:
+        task = self._task
+        while (number := self._proposer.asked) < self.count:
+            first_is_on = any(one.number == 0 for one in self._running.values())
+            if first_is_on and task.warm_up_epochs and not task.study.warm_up.exists():
+                return None
+            folder = task.study.trial(number)
+            own = replace(task, number=number, values=folder.values(self._proposer.ask()))
+            if not folder.outcome():
+                self._running[trial_id] = own
+                return {"task": [ray.put(own)]}
+            self._learn(own)
+        return Searcher.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        task = self._running.pop(trial_id)
+        folder = task.study.trial(task.number)
+        if not folder.outcome():
+            lost = {"status": "failed", "error": "Its process died, three times."}
+            stopped = result and {"status": "stopped", "early_score": result["stage_score"]}
+            folder.finish(lost if error or not stopped else stopped)
+        outcome = folder.outcome() or {}
+        facts = ", ".join(
+            f"{key}={value}" for key, value in ((task.values or {}) | outcome).items()
+        )
+        logger.info("Network %d of %d: %s", task.number + 1, self.count, facts)
+        self._learn(task)
+
+    def save(self, checkpoint_path: str) -> None:
+        """Tune would pickle this."""
+
+    def _learn(self, task: _Task) -> None:
+        outcome = task.study.trial(task.number).outcome() or {}
+        stopped = outcome["status"] == "stopped"  # it ranks below any that went on
+        self._proposer.tell(task.values or {}, -1 if stopped else outcome.get("score"))
+        self._ended += 1
+        self._progress("Networks", self._ended, self.count)
+
+
+class _Trial(tune.Trainable):
+    def setup(self, config: dict[str, Any]) -> None:
+        torch.set_num_threads(psutil.cpu_count() or 1)  # it scores while its workers wait
+        self._stages = _stages(ray.get(config["task"][0]))
+
+    def step(self) -> dict[str, Any]:
+        return next(self._stages, {"stage": _STAGES, "stage_score": 0, "done": True})
+
+    def cleanup(self) -> None:
+        self._stages.close()
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.cleanup()
+        self.setup(new_config)
+        return True
+
+
+def _stages(task: _Task) -> Generator[dict[str, Any], None, None]:
+    folder, start = task.study.trial(task.number), time.perf_counter()
+    try:
+        config = replace(with_values(task.config, task.values or {}), output=str(folder.run))
+        with prepared(config) as run:
+            state = yield from _train(task, run)
+            embedder = finish_model(run, state)
+        embedder.save(folder.model)
+        scorer = Scorer(embedder, task.data, task.config.seed)
+        score = FrozenSearch(task.plan, task.values or {}, scorer, folder).run()
+        outcome: dict[str, Any] = {"status": "done", "score": score}
+    except Exception as error:  # whatever ends a trial, the study goes on
+        outcome = {"status": "failed", "error": str(error) or repr(error)}
+    folder.finish(outcome | {"seconds": round(time.perf_counter() - start)})
+    shutil.rmtree(folder.run, ignore_errors=True)
+
+
+def _train(task: _Task, run: Prepared) -> Generator[dict[str, Any], None, Checkpoint]:
+    """Yields a score after each stage that ASHA judges."""
+    warm_up, state = task.warm_up_epochs, run.folder.latest_checkpoint()
+    if state is None and task.study.warm_up.exists():
+        state = Checkpoint.load(task.study.warm_up)
+    ends = np.ceil(np.linspace(warm_up, run.config.epochs, _STAGES + 1)).astype(int).tolist()
+    judged = {ends[stage]: stage for stage in (1, 2) if ends[stage] < run.config.epochs}
+    with closing(epochs(run, state)) as states:
+        for state in states:
+            if state.epoch == warm_up and task.number == 0:
+                state.save(task.study.warm_up)
+            if state.epoch in judged and task.plan.outermost == Level.NETWORK:
+                yield {"stage": judged[state.epoch], "stage_score": _early_score(task, run, state)}
+    assert state
+    return state
+
+
+def _early_score(task: _Task, run: Prepared, state: Checkpoint) -> float:
+    if not task.data.validation:
+        return 100 * state.history[-1]["quality"]
+    network = copy.deepcopy(run.network)
+    network.load_state_dict(state.weights)
+    return Scorer(Embedder(network), task.data, task.config.seed).score("cosine")

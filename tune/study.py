@@ -1,0 +1,134 @@
+"""A study from end to end: hold people out, search, choose, and only then read the test split."""
+
+import hashlib
+import json
+import logging
+import shutil
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+
+from cluster.errors import require
+from reid.config import TrainConfig, with_values
+from reid.data import sample
+from reid.data.readers import read_dataset
+from reid.data.table import Dataset
+from reid.files import replacing, write_text
+from reid.models.embedder import Embedder
+from reid.progress import Progress, silent
+from reid.run.prepare import training_rows, with_absolute_paths
+from reid.run.results import test_scores
+from tune.frozen import FrozenSearch
+from tune.objective import Scorer, Split, split
+from tune.plan import Plan, Row, StudyFolder
+from tune.report import write_report
+from tune.space import Level
+
+logger = logging.getLogger(__name__)
+
+
+class Outcome(NamedTuple):
+    """`best` is a row of trials.parquet, and `metrics` are its scores on the test split, if any."""
+
+    folder: StudyFolder
+    objective: str
+    trials: int
+    best: Row
+    default_score: float | None
+    metrics: dict[str, Any]
+
+
+def run_study(plan: Plan, progress: Progress = silent) -> Outcome:
+    """Run a study, or go on with one. Ray starts only if some network must be trained."""
+    plan = replace(plan, config=with_absolute_paths(plan.config))
+    config, folder = plan.config, StudyFolder(plan.config.output)
+    given = Embedder.load(plan.model) if plan.model else None
+    dataset = read_dataset(config.data.root or sample.render(folder.sample), config.data.variant)
+    modalities = training_rows(dataset, config)[1]
+    data = split(dataset.where("modality", *modalities), plan.objective, config.seed)
+    data = data._replace(
+        training=data.training if config.data.cameras else data.training.without("camera")
+    )
+    objective = "validation mAP" if data.validation else "label-free score"
+    listing = hashlib.sha256(repr(dataset.table.to_pydict()).encode()).hexdigest()
+    inputs = {
+        "objective": objective,
+        "model": given and given.fingerprint,
+        "list of images": listing,
+    }
+    with folder.claimed(plan, inputs):
+        logger.info("Searching %s by %s, in %s", ", ".join(plan.space), objective, folder.path)
+        if given and plan.outermost < Level.NETWORK:
+            search = FrozenSearch(
+                plan, {}, Scorer(given, data, config.seed), folder.trial(0), progress
+            )
+            search.run()
+            rows = [{"network": 0, **row} for row in folder.trial(0).rows()]
+        else:
+            rows, search = _with_training(plan, data, folder, progress), None
+        _write_table(folder, plan, rows)
+        scored = [row for row in rows if row.get("score") is not None]
+        require(scored, f"Every trial failed. The first: {rows[0].get('error')}")
+        best = max(
+            scored, key=lambda row: row["score"]
+        )  # a tie goes to the defaults, which are first
+        chosen = replace(with_values(config, {key: best[key] for key in plan.space}), output=None)
+        write_text(folder.best, yaml.safe_dump(asdict(chosen), sort_keys=False, allow_unicode=True))
+
+        embedder = given if search and given else Embedder.load(folder.trial(best["network"]).model)
+        search = search or FrozenSearch(
+            plan, {}, Scorer(embedder, data, config.seed), folder.trial(0)
+        )
+        embedder.head = embedder.network.head = search.head(chosen.anfi)
+        options = chosen.ranker_options()
+        evaluation = test_scores(
+            dataset, embedder, dict.fromkeys(["cosine", *plan.rankers]), options, progress
+        )
+        metrics = embedder.trained["scores"]
+        embedder.save(folder.model)
+        write_text(folder.metrics, json.dumps(metrics, indent=2) + "\n")
+        write_report(folder.report, plan, objective, rows, best, evaluation)
+    return Outcome(folder, objective, len(rows), best, rows[0].get("score"), metrics)
+
+
+def _with_training(plan: Plan, data: Split, folder: StudyFolder, progress: Progress) -> list[Row]:
+    from tune.retraining import train_all  # the one part that needs Ray
+
+    rows: list[Row] = []
+    count = train_all(plan, _trial_config(plan, data.training, folder), data, folder, progress)
+    for number in range(count):
+        trial = folder.trial(number)
+        shutil.rmtree(trial.run, ignore_errors=True)
+        if (outcome := trial.outcome()) is None:
+            raise KeyboardInterrupt
+        if outcome["status"] == "done" and plan.outermost < Level.NETWORK:  # it may be longer now
+            scorer = Scorer(Embedder.load(trial.model), data, plan.config.seed)
+            FrozenSearch(plan, {}, scorer, trial, progress).run()
+        own = trial.rows() if outcome["status"] == "done" else [trial.values({}) | outcome]
+        rows += [{"network": number, **row} for row in own]
+    return rows
+
+
+def _trial_config(plan: Plan, training: Dataset, folder: StudyFolder) -> TrainConfig:
+    """Trials train on a table of their own, which has neither validation nor test images."""
+    config, sides = plan.config, set(training.column("modality"))
+    shown = (
+        training if config.supervised or "supervised" in plan.space else training.without("person")
+    )
+    table = shown.without("split").table
+    with replacing(folder.training_table) as draft:
+        pq.write_table(table.set_column(0, "path", pa.array(map(str, training.files()))), draft)
+    values = {"data.root": str(folder.training_table), "data.variant": None}
+    values |= {"data.modality": sides.pop()} if len(sides) == 1 else {}
+    values |= {"model.weights": plan.model} if plan.model else {}
+    return with_absolute_paths(with_values(config, values))
+
+
+def _write_table(folder: StudyFolder, plan: Plan, rows: list[Row]) -> None:
+    names = dict.fromkeys([*plan.space, "score", "status", *(name for row in rows for name in row)])
+    columns = {name: [row.get(name) for row in rows] for name in names}
+    with replacing(folder.table) as draft:
+        pq.write_table(pa.table({"trial": range(len(rows)), **columns}), draft)
