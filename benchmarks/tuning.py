@@ -28,7 +28,7 @@ from tune.study import run_study
 
 app = typer.Typer(help=__doc__)
 
-SHORT = "size=small", "epochs=6", "steps=12"
+SHORT = "size=small", "epochs=6", "steps=10"
 # Beyond the five settings, so that the networks really differ.
 VARIED = (
     "space=all",
@@ -119,10 +119,10 @@ def nested(trials: int = 2, plain_trials: int = 10, seed: int = 31) -> None:
 
 
 @app.command()
-def label_free(seed: int = 32, networks: int = 8, each: int = 3) -> None:
+def label_free(seed: int = 32, networks: int = 7, each: int = 3) -> None:
     """Random trials on a newly drawn set, scored without labels and by its test people."""
     with tempfile.TemporaryDirectory() as folder:
-        data = read_dataset(render(Path(folder), seed=seed, train=40, test=64))
+        data = read_dataset(render(Path(folder), seed=seed, train=32, test=48))
         plan = compose_plan([*SHORT, *VARIED, f"seed={seed}"])
         proposer, pairs = Proposer(plan.space, plan.config, "random", 10**6), []
         for _ in range(networks):
@@ -143,10 +143,6 @@ def label_free(seed: int = 32, networks: int = 8, each: int = 3) -> None:
                     {k: v for k, v in proposer.ask().items() if k.startswith(("anfi", "block"))},
                 )
                 pairs.append((both_rankers(blind, config), both_rankers(sighted, config)))
-                print(
-                    f"{pairs[-1][0]:.2f} {pairs[-1][1]:.2f} {blind.sample.quality:.4f}",
-                    file=sys.stderr,
-                )
     score, truth = np.transpose(pairs)
     header("Trials", "True mAP, least", "Most", "Of the chosen", "Spearman")
     row(

@@ -16,7 +16,7 @@ from cluster.labels import outliers_apart
 from cluster.neighbours import nearest
 from cluster.shards import blocks
 from cluster.shortlist import Neighbours
-from cluster.vectors import Floats, Ints, normalised, numbered
+from cluster.vectors import Floats, Ints, canonical_order, normalised, numbered
 
 _ALL_PAIRS_UP_TO, _CELL_ROWS = 200_000, 2500
 _NODE_ROWS = 8  # a node of this many rows seeks no further partner, so it stays tight
@@ -30,8 +30,8 @@ def stranger_ceiling(rows: Floats) -> float:
     The distances to a row's 256th and 2048th neighbours, nearly always strangers, fix a power law.
     It is followed to where a quarter of a stranger is expected.
     """
-    sample = torch.tensor(rows[:: -(-len(rows) // 48)])
-    cosines = np.hstack([sample.numpy() @ rows[p].T for p in blocks(slice(0, len(rows)), 65536)])
+    sample = rows[canonical_order(rows)[:: -(-len(rows) // 48)]]
+    cosines = np.hstack([sample @ rows[p].T for p in blocks(slice(0, len(rows)), 65536)])
     near, far = (1 - torch.from_numpy(cosines).topk(2048).values[:, [255, 2047]].numpy().T).clip(
         1e-6
     )
@@ -47,6 +47,18 @@ def agglomerate(rows: Floats, least: float) -> tuple[Ints, Ints]:
     node, sums = _rounds(rows, least, _NODE_ROWS)
     node, sums = _rehoused(rows, node, sums, least)
     return node, _rounds(sums, least, len(sums))[0]
+
+
+def group_many(rows: Floats) -> tuple[Ints, Ints, float]:
+    """`agglomerate` at the `stranger_ceiling`, which is returned too.
+
+    If that leaves most rows alone, people do not recur and the few links are chance. Every row is
+    then a node and a block.
+    """
+    node, block = agglomerate(rows, least := stranger_ceiling(rows))
+    if 2 * np.count_nonzero(np.bincount(block[node]) == 1) > len(rows):
+        node = block = np.arange(len(rows))
+    return node, block, least
 
 
 def _rehoused(rows: Floats, node: Ints, sums: Floats, least: float) -> tuple[Ints, Floats]:
@@ -89,7 +101,7 @@ def _links(sums: Floats, seeking: NDArray[np.bool_], least: float) -> Ints:
         return np.empty((2, 0), int)
     rows, own = normalised(sums), np.flatnonzero(seeking)
     if 2 * len(own) > len(rows):  # symmetry halves the cost of searching them all
-        found = Neighbours(*(column[own] for column in nearest(rows, k=2)))
+        found = Neighbours._make(column[own] for column in nearest(rows, k=2))
     else:
         found = nearest(rows[own], rows, k=2)
     # The first is the row itself, unless it has an exact copy.

@@ -1,10 +1,16 @@
 """Checked unit-length rows, and the one distance that decides between them."""
 
+import warnings
+from typing import TYPE_CHECKING, Any
+
 import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cluster.errors import InputError, require
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.integer]
@@ -63,12 +69,17 @@ def per_row(values: ArrayLike, count: int, name: str) -> NDArray[np.generic]:
     return array
 
 
-def times(left: Floats, right: Floats) -> Floats:
-    """`left @ right` on torch's threads. Between its calls, NumPy's would fight them."""
+def as_tensor(array: NDArray[Any]) -> "Tensor":
+    """The same memory. torch has no read-only tensors, so callers must not write to this one."""
     import torch  # a gallery's shard needs this module, but not torch
 
-    own = (np.require(side, requirements="W") for side in (left, right))
-    return torch.mm(*map(torch.from_numpy, own)).numpy()
+    with warnings.catch_warnings(action="ignore"):
+        return torch.from_numpy(array)
+
+
+def times(left: Floats, right: Floats) -> Floats:
+    """`left @ right` on torch's threads. Between its calls, NumPy's would fight them."""
+    return (as_tensor(left) @ as_tensor(right)).numpy()
 
 
 def numbered(values: ArrayLike) -> NDArray[np.int64]:

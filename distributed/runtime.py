@@ -5,20 +5,19 @@ import os
 import secrets
 import site
 import socket
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-import psutil
 import ray
 from ray._private import ray_constants
 from ray._private.utils import read_ray_address
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cluster.errors import InputError
+from distributed import janitor
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 _TOKEN = secrets.token_hex(32)  # Ray remembers the first token that a process uses
@@ -122,12 +121,7 @@ def has_gpu() -> bool:
 
 @contextmanager
 def _embedded() -> Iterator[None]:
-    me = psutil.Process()
-    others = set(me.children(recursive=True))
-    # Not under TMPDIR, which may be too long for the names of Ray's sockets.
-    with tempfile.TemporaryDirectory(
-        prefix="reid-", dir="/tmp", ignore_cleanup_errors=True
-    ) as home:
+    with janitor.private_home() as home:
         # Without this file in its home, Ray asks cloud metadata services where it is running.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         inherited = {
@@ -148,17 +142,4 @@ def _embedded() -> Iterator[None]:
                 ray.init("local", include_dashboard=False, _temp_dir=home, **_QUIET)
             yield
         finally:
-            started = set(me.children(recursive=True)) - others
-            ours = [process for process in started if _mentions(process, home)]
             ray.shutdown()
-            for process in ours:
-                with suppress(psutil.Error):
-                    process.kill()
-            psutil.wait_procs(ours, timeout=2)
-
-
-def _mentions(process: psutil.Process, home: str) -> bool:
-    """Whether a process is Ray's, or descends from one; the caller may have started others."""
-    with suppress(psutil.Error):
-        return any(home in " ".join(one.cmdline()) for one in (process, *process.parents()))
-    return False

@@ -48,9 +48,9 @@ class Scaling:
             return min(gpus or len(nodes), self._groups)
         return max(1, min(self._asked, gpus or self._asked * cpus // self._first_cpus))
 
-    def request(self) -> tuple[ScalingConfig, int]:
+    def request(self, workers: int) -> tuple[ScalingConfig, int]:
         """What to ask Ray for now, and each worker's threads."""
-        nodes, workers = runtime.compute_nodes(), self.workers()
+        nodes = runtime.compute_nodes()
         gpus = max(node.gpus for node in nodes)
         scaling = ScalingConfig(
             num_workers=workers,

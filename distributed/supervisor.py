@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import ray
 from ray.exceptions import RayError
-from ray.train import FailureConfig, RunConfig
+from ray.train import FailureConfig, RunConfig, TrainingFailedError
 from ray.train.torch import TorchTrainer
 
 from cluster.errors import InputError
@@ -56,7 +56,7 @@ def epochs(run: Prepared, state: Checkpoint | None, progress: Progress = silent)
                         run.folder.save_checkpoint(state)
                         failures = 0
                         yield state
-            except (RayError, RuntimeError) as error:
+            except (RayError, TrainingFailedError, RuntimeError) as error:
                 cause = (str(error).strip() or repr(error)).splitlines()[-1][:300]
                 if (failures := failures + 1) == _FAILURES_IN_A_ROW:
                     raise TrainingError(
@@ -79,8 +79,7 @@ def _attempt(
     progress: Progress,
 ) -> States:
     """One group of workers. It ends early, between epochs, if the cluster has room for more."""
-    request, threads = scaling.request()
-    workers = request.min_workers
+    request, threads = scaling.request(workers := scaling.workers())
     logger.info("Training with %d %s worker(s).", workers, "GPU" if request.use_gpu else "CPU")
     mailbox = Mailbox.options(**runtime.pinned()).remote()  # type: ignore[attr-defined]
     pools = {modality: Pool.start(len(images), mailbox) for modality, images in run.images.items()}

@@ -111,7 +111,8 @@ def _meet(team: Team, folder: str, backend: str) -> None:
         store = dist.TCPStore(address, 0, team.size, is_master=True, wait_for_workers=False)
         broadcast_from_rank_zero((address, store.port))
     else:
-        store = dist.TCPStore(*broadcast_from_rank_zero(None), team.size)  # type: ignore[misc]
+        host, port = broadcast_from_rank_zero((address, 0))
+        store = dist.TCPStore(host, port, team.size)
     dist.init_process_group(backend, None, _PATIENCE, team.size, team.rank, store)
 
 

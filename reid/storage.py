@@ -61,7 +61,7 @@ class Mirror:
 
     def pull(self, names: Iterable[str]) -> int:
         """Fetch these files and folders, where they exist. Returns how many files that was."""
-        found = []
+        found: list[fs.FileInfo] = []
         for source in (f"{self.root}/{name}".rstrip("/") for name in names):
             entry = self._files.get_file_info(source)
             inside = fs.FileSelector(source, allow_not_found=True, recursive=True)

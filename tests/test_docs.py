@@ -36,7 +36,9 @@ def desk(walkers, finished, tiny, make_loop, tmp_path, monkeypatch):
     Path("DATA").symlink_to(walkers)
     data = read_dataset(walkers)
     for folder, part in (("cameras", data.for_testing()), ("strangers", data.for_training())):
-        for number, (file, modality) in enumerate(zip(part.files(), part.column("modality"), strict=True)):
+        for number, (file, modality) in enumerate(
+            zip(part.files(), part.column("modality"), strict=True)
+        ):
             Path(folder, modality).mkdir(parents=True, exist_ok=True)
             shutil.copy(file, f"{folder}/{modality}/{number:04d}.jpg")
     for name, file in zip(("day/1.jpg", "day/2.jpg", "night/7.png"), data.files(), strict=False):
@@ -44,8 +46,13 @@ def desk(walkers, finished, tiny, make_loop, tmp_path, monkeypatch):
         Image.open(file).save(name)
     test = data.for_testing()
     rows = zip(test.files(), test.column("modality"), test.column("person"), strict=True)
-    Path("labelled.csv").write_text("path,modality,person\n" + "\n".join(f"{a},{b},{c}" for a, b, c in rows))
-    pq.write_table(data.table.append_column("embedding", [list(synthetic_features(len(data), 32).features)]), "theirs.parquet")
+    Path("labelled.csv").write_text(
+        "path,modality,person\n" + "\n".join(f"{a},{b},{c}" for a, b, c in rows)
+    )
+    pq.write_table(
+        data.table.append_column("embedding", [list(synthetic_features(len(data), 32).features)]),
+        "theirs.parquet",
+    )
 
     def epochs(run, state, progress):
         yield make_loop(run).run(run.folder.save_checkpoint, state)
@@ -56,7 +63,11 @@ def desk(walkers, finished, tiny, make_loop, tmp_path, monkeypatch):
 
     real = composing._compose
     small = dict(setting.split("=") for setting in tiny[1:] if "weights" not in setting)
-    monkeypatch.setattr(composing, "_compose", lambda g, saved, given: real(g, saved, small | {"model.weights": "random"} | given))
+    monkeypatch.setattr(
+        composing,
+        "_compose",
+        lambda g, saved, given: real(g, saved, small | {"model.weights": "random"} | given),
+    )
     monkeypatch.setattr(runtime, "has_gpu", lambda: False)
     monkeypatch.setattr(runtime, "connected", nullcontext)
     monkeypatch.setattr(job, "epochs", epochs)
@@ -64,7 +75,9 @@ def desk(walkers, finished, tiny, make_loop, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name
+)
 def test_a_pages_examples_run(page, desk, finished):
     text = page.read_text()
     if "output=runs/first" not in text.partition("--model")[0] or "reid train" not in text:
@@ -95,4 +108,6 @@ def test_links_lead_somewhere(page):
         assert file.exists(), target
         if anchor:
             titles = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+            ]

@@ -87,6 +87,7 @@ def _sensitivity(charts: list[Picture], key: str, values: Any, rows: list[Row], 
         tops = [max(np.flatnonzero(bins == one), key=y.__getitem__) for one in np.unique(bins)]
         axes.scatter(x, y, s=8, alpha=0.4)
         axes.plot(x[tops], y[tops], color="C1")
+        ticks: Any
         if listed:
             ticks = list(values.choices)
         else:

@@ -144,7 +144,10 @@ class _Searcher(Searcher):
         self._learn(task)
 
     def save(self, checkpoint_path: str) -> None:
-        """Tune would pickle this."""
+        """Tune's own snapshots are never read; likewise the next."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
 
     def _learn(self, task: _Task) -> None:
         outcome = task.study.trial(task.number).outcome() or {}

@@ -42,7 +42,8 @@ def serving(
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)
     with runtime.connected():
         serve.start("HeadOnly", {"host": host, "port": port}, logging_config=LOGGING)
-        running = _get_global_client().http_config  # an earlier start's options stay in force
+        client: Any = _get_global_client()
+        running = client.http_config  # an earlier start's options stay in force
         require(
             (running.host, running.port) == (host, port),
             f"Serve already listens on {running.host}, port {running.port}, on this cluster. Name "

@@ -176,7 +176,8 @@ def reindex(
         from reid.models.embedder import Embedder
 
         require(model or not data, "DATA is only read to embed it: name a --model.")
-        gallery.reindex(model and Embedder.load(model), data and _chosen(data, None))
+        embedder = Embedder.load(model) if model else None
+        gallery.reindex(embedder, _chosen(data, None) if data else None)
         console.print_result(gallery.stats(), "{records} records in {blocks} blocks.", as_json)
 
 

@@ -64,8 +64,9 @@ def _opened(source: Source, mode: str) -> Iterator[Image.Image]:
     """An upright 8-bit copy."""
     try:
         if isinstance(source, str | Path | bytes):
-            file = io.BytesIO(source) if isinstance(source, bytes) else source
-            with Image.open(file, formats=_FORMATS) as image:
+            # Given a name instead, Pillow maps the file, and then garbles a rotated grey TIFF.
+            file = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
+            with file, Image.open(file, formats=_FORMATS) as image:
                 yield _plain(image, mode)
         elif isinstance(source, Image.Image):
             yield _plain(source, mode)

@@ -321,7 +321,7 @@ class Gallery:
         return Calibration(**saved) if saved and holds else None
 
     def _check_source(self, embeddings: Floats, model: "Embedder | str | None") -> None:
-        settings, given = self._state.settings, getattr(model, "fingerprint", model)
+        settings, given = self._state.settings, _fingerprint(model)
         require(
             not (given and settings.model) or given == settings.model,
             f"This gallery was embedded by model {settings.model}, and these embeddings by "
@@ -334,18 +334,18 @@ class Gallery:
         )
 
     def _adopt(self, model: "Embedder | str | None") -> None:
-        if model and not isinstance(model, str):
-            if (
-                not (folder := self.folder / f"model-{model.fingerprint}")
-                .joinpath("model.json")
-                .exists()
-            ):
-                model.save(folder)
-            model = model.fingerprint
-        self._state.settings.model = self._state.settings.model or model
+        folder = self.folder / f"model-{_fingerprint(model)}"
+        if model and not isinstance(model, str) and not (folder / "model.json").exists():
+            model.save(folder)
+        settings = self._state.settings
+        settings.model = settings.model or _fingerprint(model)
 
     def _audit(self, action: str, **facts: Any) -> None:
         """Counts only: an id, a name or a vector here would outlive its erasure."""
         entry = {"time": datetime.now(UTC).isoformat(), "action": action, **facts}
         with (self.folder / AUDIT).open("a") as log:
             log.write(json.dumps(entry) + "\n")
+
+
+def _fingerprint(model: "Embedder | str | None") -> str | None:
+    return model if model is None or isinstance(model, str) else model.fingerprint

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 import cluster
-from cluster.agglomerate import agglomerate, stranger_ceiling
+from cluster.agglomerate import group_many
 from cluster.vectors import Floats, Ints, numbered
-from reid.ranking.structure import Blocks, directions
+from reid.ranking.structure import CLUSTERED_UP_TO, Blocks, directions
 
-EXACT_UP_TO = 20_000  # rows that are grouped as `reid.rank` groups them, and scanned whole
+EXACT_UP_TO = CLUSTERED_UP_TO  # rows that are grouped as `reid.rank` groups them, and scanned whole
 ALWAYS_FRESH_UP_TO = 2000
 _NEVER = 2.0
 
@@ -25,8 +25,7 @@ class Grouping(NamedTuple):
 def group(rows: Floats, groups: Ints) -> Grouping:
     """Group all of a gallery's unit rows, given which share a camera and a modality."""
     if len(rows) > EXACT_UP_TO:
-        least = stranger_ceiling(rows)
-        return Grouping(*agglomerate(rows, least), least)
+        return Grouping(*group_many(rows))
     blocks = Blocks.find(rows, groups)
     first_rows = np.unique(blocks.label, return_index=True)[1]
     return Grouping(numbered(first_rows)[blocks.label], np.arange(len(first_rows)), _least(blocks))

@@ -24,7 +24,7 @@ class Sums:
         self.sums[labels[self.counts[labels] == 0]] = 0  # or rounding leaves a trace of the last
 
     def means(self, labels: Ints) -> Floats:
-        return self.sums[labels] / self.counts[labels, None].clip(1).astype(np.float32)
+        return np.divide(self.sums[labels], self.counts[labels, None].clip(1), dtype=np.float32)
 
 
 class Nodes:
@@ -95,7 +95,7 @@ class Nodes:
     def _merge(self, left: Ints, right: Ints) -> list[Ints]:
         """Merge pairs of nodes' blocks, which a row would each have joined, if they are as near
         as two things that are both that near to a third."""
-        moved = []
+        moved: list[Ints] = []
         for pair in np.stack([left, right], axis=1)[self._mergeable(left, right)]:
             if self._mergeable(pair[:1], pair[1:])[0]:  # an earlier merge may have changed that
                 (kept, gone), sums = np.sort(self.block[pair]), self.of_blocks

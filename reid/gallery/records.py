@@ -71,7 +71,7 @@ class Batch(NamedTuple):
 
     def take(self, places: Ints) -> "Batch":
         columns: list[Any] = [
-            column[places] if isinstance(column, np.ndarray) else [column[at] for at in places]  # type: ignore[index]
+            column[places] if isinstance(column, np.ndarray) else [column[at] for at in places]
             for column in self
         ]
         return Batch(*columns)

@@ -39,7 +39,7 @@ class Found(NamedTuple):
 
     def best(self, top: int) -> "Found":
         order = np.lexsort((self.rows, -self.scores))[:, :top]
-        return Found(*(np.take_along_axis(column, order, 1) for column in self))
+        return Found._make(np.take_along_axis(column, order, 1) for column in self)
 
     def put(self, queries: Ints | slice, part: "Found") -> None:
         for column, values in zip(self, part, strict=True):
@@ -68,7 +68,7 @@ def search(
         if index.halved and ranker != "anfi":
             weight = 1 if ranker == "cosine" else 1 - BLOCK_SHARE
             found.put(
-                part, _rescored(index, queries[part], Found(*(c[part] for c in found)), weight)
+                part, _rescored(index, queries[part], Found._make(c[part] for c in found), weight)
             )
     return found
 
@@ -200,8 +200,9 @@ class _Query(NamedTuple):
                 both = (np.hstack([a[queries], b]) for a, b in zip(found, more, strict=True))
                 found.put(queries, Found(*both).best(self.top))
             needed, depth = floor(some, found.scores[some, -1]), _DEEPER * depth
-            some, needed, high = (column[needed < low] for column in (some, needed, low))
-            low = np.maximum(needed, scores.level(some, depth))
+            unsure = needed < low
+            some, high = some[unsure], low[unsure]
+            low = np.maximum(needed[unsure], scores.level(some, depth))
         return found
 
 

@@ -103,7 +103,9 @@ class Embedder:
         embeddings = np.empty((len(images), self.network.dim), np.float32)
         for modality in MODALITIES:
             rows = np.flatnonzero(modalities == modality)
-            embeddings[rows] = self.embed([images[row] for row in rows], modality, progress)
+            embeddings[rows] = self.embed(
+                [images[row] for row in rows.tolist()], modality, progress
+            )
         return embeddings
 
     def embed_dataset(self, dataset: Dataset, progress: Progress = silent) -> Floats:

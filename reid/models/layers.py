@@ -29,4 +29,4 @@ def stripe_pool(maps: Tensor, stripes: int, power: int) -> Tensor:
     """The generalised mean of each horizontal stripe: (n, c, h, w) to (n, stripes * c)."""
     if power == 1:
         return F.adaptive_avg_pool2d(maps.float(), (stripes, 1)).transpose(1, 2).flatten(1)
-    return (stripe_pool(maps.float().pow(power), stripes, 1) + 1e-12).pow(1 / power)
+    return (stripe_pool(maps.relu().float().pow(power), stripes, 1) + 1e-12).pow(1 / power)

@@ -22,31 +22,37 @@ class GroupedNorm(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func is F.batch_norm and kwargs["training"]:
-            form = _as_arithmetic if torch.compiler.is_compiling() else _by_part
-            return form(self.groups, *args, **kwargs)
+        if func is F.batch_norm:
+            return _batch_norm(self.groups, *args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))
 
 
-def _by_part(groups: int, maps: Tensor, mean: Tensor, variance: Tensor, **options: Any) -> Tensor:
-    means, variances = ([one.clone() for _ in range(groups)] for one in (mean, variance))
-    parts = zip(maps.chunk(groups), means, variances, strict=True)
-    normed = torch.cat([F.batch_norm(*part, **options) for part in parts])
-    mean.copy_(torch.stack(means).mean(dim=0))
-    variance.copy_(torch.stack(variances).mean(dim=0))
-    return normed
-
-
-def _as_arithmetic(
-    groups: int, maps: Tensor, mean: Tensor, variance: Tensor, **options: Any
+def _batch_norm(
+    groups: int,
+    maps: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    training: bool,
+    momentum: float,
+    eps: float,
 ) -> Tensor:
-    """The same, in a form that the compiler fuses with its neighbours."""
+    options = weight, bias, training, momentum, eps
+    if not training:
+        return F.batch_norm(maps, mean, variance, *options)
+    if not torch.compiler.is_compiling():
+        means, variances = ([one.clone() for _ in range(groups)] for one in (mean, variance))
+        parts = zip(maps.chunk(groups), means, variances, strict=True)
+        normed = torch.cat([F.batch_norm(*part, *options) for part in parts])
+        mean.copy_(torch.stack(means).mean(dim=0))
+        variance.copy_(torch.stack(variances).mean(dim=0))
+        return normed
+    # The same, as arithmetic that the compiler fuses with its neighbours.
     values = maps.movedim(1, -1).reshape(groups, -1, maps.shape[1]).float()
     spread, middle = torch.var_mean(values, dim=1, correction=0, keepdim=True)
-    with torch.no_grad():
-        unbiased = spread * values.shape[1] / (values.shape[1] - 1)
-        mean.lerp_(middle.mean(dim=(0, 1)), options["momentum"])
-        variance.lerp_(unbiased.mean(dim=(0, 1)), options["momentum"])
-    normed = (values - middle) * (spread + options["eps"]).rsqrt()
-    normed = normed * options["weight"] + options["bias"]
+    unbiased = spread.detach() * values.shape[1] / (values.shape[1] - 1)
+    mean.lerp_(middle.detach().mean(dim=(0, 1)), momentum)
+    variance.lerp_(unbiased.mean(dim=(0, 1)), momentum)
+    normed = (values - middle) * (spread + eps).rsqrt() * weight + bias
     return normed.to(maps.dtype).view(maps.movedim(1, -1).shape).movedim(-1, 1)

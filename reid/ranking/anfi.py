@@ -9,7 +9,7 @@ from cluster.errors import require
 from cluster.neighbours import nearest
 from cluster.shards import blocks
 from cluster.shortlist import Neighbours
-from cluster.vectors import Floats, Ints, unit_rows
+from cluster.vectors import Floats, Ints, as_tensor, unit_rows
 from reid.config import AnfiConfig
 from reid.models.anfi import Head, Lists, relate
 from reid.ranking.common import Distances, Images, cosine_distances, require_counts
@@ -77,13 +77,13 @@ class Mixer:
         self._rows = gallery.damped_rows if damping else gallery.rows
         found = gallery.neighbours(self._k) if damping else nearest(self._rows, k=self._k)
         self._lists = self._itself_first(found, 0)
-        self._nodes = torch.tensor(self._rows)
+        self._nodes = as_tensor(self._rows)
         self.gallery = self._mix(self._nodes, self._lists)
 
     def mix(self, queries: Floats) -> Mixed:
         rows = self._damp(queries)
         lists = self._itself_first(nearest(rows, self._rows, k=self._k), len(self._rows))
-        return self._mix(torch.tensor(rows), lists)
+        return self._mix(as_tensor(rows), lists)
 
     @torch.no_grad()
     def _mix(self, rows: torch.Tensor, lists: Lists) -> Mixed:

@@ -29,8 +29,8 @@ def insights(evaluation: Evaluation) -> list[Picture]:
     if "anfi" in evaluation.results:
         images = checked_images(**bench.arguments(trial))
         mixer = Mixer(images.blocks, **options["anfi"])
-        mixed = Mixed(
-            *map(np.concatenate, zip(mixer.gallery, mixer.mix(images.query), strict=True))
+        mixed = Mixed._make(
+            map(np.concatenate, zip(mixer.gallery, mixer.mix(images.query), strict=True))
         )
         rows = np.concatenate([trial.gallery, trial.query])
         _weights(charts, mixed, bench.person[rows], len(trial.gallery))

@@ -65,7 +65,9 @@ class Loop:
             network.keep_one_stem(*images)
         self.optimiser = Optimiser(network, config.optimiser, config.epochs)
         self._readers = {m: side.reader(network.device) for m, side in images.items()}
-        self._trunk, self._augment, self._embedding = team.parallel(network.trunk), augment, network
+        self._trunk: Callable[..., Tensor] = team.parallel(network.trunk)
+        self._augment: Callable[..., Tensor] = augment
+        self._embedding: Callable[..., Tensor] = network
         if config.optimiser.compile and network.device.type == "cuda":
             self.compile()
         batch = len(images) * config.batch.clusters * config.batch.images

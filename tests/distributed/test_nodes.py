@@ -113,12 +113,14 @@ def test_a_job_loses_a_node_and_its_gallery_is_served_from_two(
     )
     script = (
         "python",
-        "reid/train.py",
+        *(["reid/train.py"] if LONG else ["-m", "reid.train"]),
         *settings,
         "data.root=s3://people/data",
         "output=s3://people/run",
     )
-    job = head.start("ray", "job", "submit", "--working-dir", ".", "--", *script)
+    job = head.start(
+        "ray", "job", "submit", *(["--working-dir", "."] if LONG else []), "--", *script
+    )
     assert "Training with 3 CPU worker(s)" in read_until(job, "epoch 1/")
     time.sleep(0.5)
     for process in third.processes():
@@ -149,8 +151,8 @@ def test_a_job_loses_a_node_and_its_gallery_is_served_from_two(
     )
     head.environment["RAY_ADDRESS"] = f"{ADDRESSES[0]}:6379"
     read_until(head.start("reid", "serve", "--gallery", gallery, "--shards", 2), "The token is in")
-    for host in (head, second):
-        assert sum("ray::Shard" in " ".join(p.cmdline()) for p in host.processes()) == 1
+    titles = [[" ".join(p.cmdline())[:40] for p in host.processes()] for host in nodes]
+    assert [sum("ray::Shard" in title for title in own) for own in titles] == [1, 1, 0], titles
     query = next(data.glob("cam3/*/0001.jpg"))
     request = {"data": {"modality": "infrared"}, "files": {"image": query.read_bytes()}}
     with (

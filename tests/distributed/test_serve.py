@@ -110,7 +110,11 @@ def test_records_come_and_go_and_leave_no_trace(server, pictures):
 
 def test_the_manuals_request(server, pictures, tmp_path):
     (command,) = re.findall("curl .*", (REPOSITORY / "docs" / "serving.md").read_text())
-    for theirs, ours in (("gallery/", f"{server.gallery.folder}/"), ("night/7.png", pictures[0]), ("8000", 8123)):
+    for theirs, ours in (
+        ("gallery/", f"{server.gallery.folder}/"),
+        ("night/7.png", pictures[0]),
+        ("8000", 8123),
+    ):
         command = command.replace(theirs, str(ours))
     answer = json.loads(server.host.run("sh", "-c", f"{command} --silent --noproxy '*'"))
     assert len(answer["results"][0]["hits"]) == 10

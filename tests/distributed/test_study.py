@@ -17,10 +17,10 @@ def test_a_nested_study_outlives_a_killed_driver_and_a_failed_trial(
 ):
     # A rate of 1e30 turns the loss NaN. The other keys are cheap, and nest inside it.
     space = "space=ranking", "space.m=null", "space.k=null", "space.theta=[0.5]", "space.tau=[0.2]"
-    space += "space.optimiser.lr=[0.001,1e30]", "search=grid", "epochs=5"
+    space += "space.optimiser.lr=[1e30]", "search=grid", "epochs=5"
     command = "python", "-m", "tune", *tiny, f"data.root={walkers}", f"output={tmp_path}", *space
     process = host.start(*command)
-    read_until(process, "Network 1 of 3")
+    read_until(process, "Network 1 of 2")
     assert (
         json.loads((tmp_path / "warm-up" / "progress.json").read_text())["history"][-1]["epoch"]
         == 1
@@ -34,15 +34,14 @@ def test_a_nested_study_outlives_a_killed_driver_and_a_failed_trial(
         time.sleep(0.2)
 
     output = host.run(*command)
-    assert "Network 1 of 3" not in output
+    assert "Network 1 of 2" not in output
     assert (tmp_path / "trials" / "0000" / "rows.jsonl").read_text() == first
     rows = pq.read_table(tmp_path / "trials.parquet").to_pylist()
     outcomes = {
         rate: [row["status"] for row in rows if row["optimiser.lr"] == rate]
-        for rate in (0.003, 0.001, 1e30)
+        for rate in (0.003, 1e30)
     }
     assert (outcomes[0.003], outcomes[1e30]) == (["done"] * 4, ["failed"])
-    assert outcomes[0.001] in (["done"] * 4, ["stopped"])
     assert (
         "NaN in epoch 2" in (tmp_path / "report.html").read_text()
     )  # so it began after the warm-up

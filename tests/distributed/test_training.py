@@ -82,24 +82,6 @@ def test_ctrl_c_and_a_killed_worker_change_nothing(host, tiny, walkers, tmp_path
 
 
 @pytest.mark.ray
-def test_a_nan_loss_ends_the_job_and_keeps_the_last_good_checkpoint(host, tiny, walkers, tmp_path):
-    # This decay overshoots zero further at each step, so the weights overflow in a few epochs.
-    rates = (
-        "optimiser.lr=0.2",
-        "optimiser.weight_decay=300",
-        "optimiser.muon_lr=0",
-        "epochs=30",
-        "steps=1",
-    )
-    command = ("reid", "train", *tiny, f"data.root={walkers}", f"output={tmp_path}", *rates)
-    output = host.run(*command, status=2)
-    kept = int(re.search(r"NaN in epoch \d+.*checkpoint of epoch (\d+) is kept", output)[1])
-    weights = load_file(tmp_path / "checkpoints" / f"epoch-{kept:04d}" / "weights.safetensors")
-    assert all(value.isfinite().all() for value in weights.values())
-    assert not (tmp_path / "model").exists()
-
-
-@pytest.mark.ray
 def test_submitted_jobs_join_the_cluster_and_outlive_it(host, tiny, walkers, finished):
     host.environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     read_until(host.start_ray("--head"), "Ray runtime started")

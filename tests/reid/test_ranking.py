@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 import cluster
 import reid
 from benchmarks.synthetic import synthetic_features
 from cluster import InputError
 from reid import ranking
-from reid.ranking import RANKERS
+from reid.ranking import RANKERS, structure
 from reid.ranking.damping import Damping
 
 
@@ -163,3 +164,12 @@ def test_ties_go_to_the_lower_index():
 def test_bad_settings_name_their_cause(settings, message):
     with pytest.raises(InputError, match=message):
         reid.distances(np.eye(3), np.eye(3), **settings)
+
+
+@pytest.mark.parametrize("per_person", [1, 20])
+def test_a_large_gallery_is_grouped_only_if_people_recur(per_person, monkeypatch):
+    monkeypatch.setattr(structure, "CLUSTERED_UP_TO", 2500)
+    rng, owner = np.random.default_rng(0), np.arange(4000) // per_person
+    rows = rng.standard_normal((4000, 64))[owner] + 0.6 * rng.standard_normal((4000, 64))
+    label = ranking.checked_images(rows[:1], rows).blocks.label
+    assert adjusted_rand_score(owner, label) > 0.95

@@ -56,11 +56,6 @@ def test_one_to_four_workers_reach_the_same_weights(tiny, walkers, tmp_path):
 
     moved = np.linalg.norm(flat("1-0") - flat("start-0"))
     for size in (2, 3, 4):
-        print(
-            size,
-            np.linalg.norm(flat(f"{size}-0") - flat("1-0")) / moved,
-            np.abs(flat(f"{size}-0") - flat("1-0")).max(),
-        )
         assert np.linalg.norm(flat(f"{size}-0") - flat("1-0")) < 1e-3 * moved
         np.testing.assert_array_equal(flat(f"{size}-0"), flat(f"{size}-{size - 1}"))
 
