@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 # Two test processes share the cores, so idle threads must sleep instead of spinning.
-TEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest -n 2
+TEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2
 
 .PHONY: demo test test-quick lint install
 

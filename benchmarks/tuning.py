@@ -20,7 +20,7 @@ from reid.cli.tuning import compose_plan
 from reid.config import TrainConfig, with_values
 from reid.data.readers import read_dataset
 from reid.data.sample import render
-from reid.run.results import finish_model
+from reid.models.anfi import Head
 from tune.objective import Scorer, Split, split
 from tune.plan import StudyFolder
 from tune.space import Proposer
@@ -40,13 +40,10 @@ VARIED = (
 )
 
 
-def both_rankers(scorer: Scorer, config: TrainConfig) -> float:
+def both_rankers(scorer: Scorer, config: TrainConfig, head: Head) -> float:
     options = config.ranker_options()
-    head = scorer.fit_head(config.anfi)
-    return (
-        scorer.score("block", **options["block"])
-        + scorer.score("anfi", head=head, **options["anfi"])
-    ) / 2
+    options["anfi"]["head"] = head
+    return float(np.mean([scorer.score(name, **own) for name, own in options.items()]))
 
 
 @app.command()
@@ -78,13 +75,11 @@ def _plain_trial(values: dict, config: TrainConfig, data: Split) -> dict:
     with tempfile.TemporaryDirectory() as output:
         config = replace(with_values(config, values["values"]), output=output)
         scorer = Scorer(reid.Embedder.load(job.train(config).model), data, config.seed)
-    options = config.ranker_options()
-    options["anfi"]["head"] = scorer.embedder.head
-    return {"score": np.mean([scorer.score(name, **own) for name, own in options.items()])}
+    return {"score": both_rankers(scorer, config, scorer.embedder.head)}
 
 
 @app.command()
-def nested(trials: int = 2, plain_trials: int = 10, seed: int = 31) -> None:
+def nested(trials: int = 2, plain_trials: int = 8, seed: int = 31) -> None:
     """A study of all five settings, beside a Tune random search that retrains for every trial."""
     with tempfile.TemporaryDirectory() as folder, runtime.connected():
         data = render(Path(folder, "data"), seed=seed, train=64, test=0)
@@ -130,19 +125,19 @@ def label_free(seed: int = 32, networks: int = 7, each: int = 3) -> None:
             overrides = [
                 f"{key}={'null' if value is None else value}" for key, value in values.items()
             ]
-            with trained(data.root, *SHORT, *overrides) as (run, state):
-                embedder = finish_model(run, state)
+            with trained(data.root, *SHORT, *overrides) as (run, _):
+                embedder = reid.Embedder(run.network)
             blind, sighted = (
                 Scorer(embedder, Split(data.for_training(), v), 0)
                 for v in (None, data.for_testing())
             )
-            sighted.sample = blind.sample
             for _ in range(each):
                 config = with_values(
                     run.config,
                     {k: v for k, v in proposer.ask().items() if k.startswith(("anfi", "block"))},
                 )
-                pairs.append((both_rankers(blind, config), both_rankers(sighted, config)))
+                head = blind.fit_head(config.anfi)
+                pairs.append([both_rankers(one, config, head) for one in (blind, sighted)])
     score, truth = np.transpose(pairs)
     header("Trials", "True mAP, least", "Most", "Of the chosen", "Spearman")
     row(

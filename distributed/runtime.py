@@ -89,6 +89,7 @@ def process_settings(threads: int) -> dict[str, str]:
     """The environment of a Ray process that computes; Ray alone would give it one thread."""
     return {
         "OMP_NUM_THREADS": str(max(1, threads)),
+        "OPENBLAS_THREAD_TIMEOUT": "4",
         # Without these, glibc hands every large tensor back, and the next step faults it in again.
         "MALLOC_MMAP_MAX_": "0",
         "MALLOC_TRIM_THRESHOLD_": str(1 << 35),

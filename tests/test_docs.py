@@ -80,7 +80,7 @@ def desk(walkers, finished, tiny, make_loop, tmp_path, monkeypatch):
 )
 def test_a_pages_examples_run(page, desk, finished):
     text = page.read_text()
-    if "output=runs/first" not in text.partition("--model")[0] or "reid train" not in text:
+    if "output=runs/first" not in text:
         for name in ("first", "second"):
             shutil.copytree(finished.model, f"runs/{name}")
     rows, person, camera = synthetic_features(200, 16, per_person=10)

@@ -32,7 +32,7 @@ class FrozenSearch:
         self._plan, self._values, self._scorer, self._folder = plan, values, scorer, folder
         self._journal, self._progress = folder.rows(), progress
         self._done, self._scores = 0, dict[tuple[object, ...], float]()
-        self._head: Head | None = scorer.embedder.head
+        self._head: Head | None = None
 
     def run(self) -> float | None:
         """The best score; None if every trial failed."""
@@ -42,8 +42,9 @@ class FrozenSearch:
 
     def head(self, config: AnfiConfig) -> Head:
         """The model's own if it was trained so; k is not a matter of training."""
-        if not self._head or replace(self._head.config, k=config.k) != config:
-            self._head = self._scorer.fit_head(config)
+        fitting = (self._scorer.embedder.head, self._head)
+        same = (one for one in fitting if one and replace(one.config, k=config.k) == config)
+        self._head = next(same, None) or self._scorer.fit_head(config)
         self._head.config = config
         return self._head
 

@@ -76,6 +76,8 @@ def run_study(plan: Plan, progress: Progress = silent) -> Outcome:
             scored, key=lambda row: row["score"]
         )  # a tie goes to the defaults, which are first
         chosen = replace(with_values(config, {key: best[key] for key in plan.space}), output=None)
+        if plan.model and not search:  # the trials started from it
+            chosen = with_absolute_paths(with_values(chosen, {"model.weights": plan.model}))
         write_text(folder.best, yaml.safe_dump(asdict(chosen), sort_keys=False, allow_unicode=True))
 
         embedder = given if search and given else Embedder.load(folder.trial(best["network"]).model)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from reid.evaluation.metrics import RANKS, Identities, Scores, score_blocks
 from reid.evaluation.protocols import Setting, Trial
 from reid.models.anfi import Head
 from reid.progress import Progress, silent
-from reid.ranking import RANKERS, distance_blocks, ranker_named
+from reid.ranking import RANKERS, check_settings, checked_images, ranker_named, row_blocks
 from reid.training.anfi import fit_anfi
 
 MODES = ("standard", "1shot", "hard")
@@ -54,6 +54,7 @@ class Bench:
         self.test, self.embeddings = test, unit_rows(embeddings)
         self.person, self._modality = test.codes("person"), test.codes("modality")
         self._camera = protocols.cameras(test)
+        self._blocks: dict[bytes, Ints] = {}
 
     def identities(self, trial: Trial, protocol: str) -> Identities:
         people = self.person[trial.query], self.person[trial.gallery]
@@ -71,8 +72,17 @@ class Bench:
         }
 
     def score(self, trial: Trial, protocol: str, ranker: str, **settings: Any) -> Scores:
-        blocks = distance_blocks(ranker=ranker, **self.arguments(trial), **settings)
-        return score_blocks(blocks, self.identities(trial, protocol))
+        """A gallery's blocks are found only once, for whichever ranker wants them first."""
+        check_settings(ranker, settings)
+        order = np.argsort(trial.gallery)
+        images, key = checked_images(**self.arguments(trial)), trial.gallery[order].tobytes()
+        if key in self._blocks:
+            images = replace(images, gallery_block=self._blocks[key][np.argsort(order)])
+        parts = (part for _, part in row_blocks(images, ranker, settings))
+        scores = score_blocks(parts, self.identities(trial, protocol))
+        if "blocks" in vars(images):
+            self._blocks[key] = images.blocks.label[order]
+        return scores
 
     def run(self, setting: Setting, ranker: str, **settings: Any) -> Result:
         start = time.perf_counter()

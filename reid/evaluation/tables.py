@@ -48,4 +48,6 @@ def score_table(evaluation: Evaluation) -> Table:
     for row, result in zip(rows, results, strict=True):
         row += [f"{result.skipped:.0f}", f"{result.seconds:.2f}"]
     notes.append("Scores are in percent. Queries with no valid match are skipped.")
+    if {"block", "anfi"} <= evaluation.results.keys():
+        notes.append("block and anfi share their clustering, which is timed with the first.")
     return Table([*header, "skipped", "s/trial"], rows, notes)

@@ -1,6 +1,7 @@
 """`reid.Gallery`: the calls that Python, the command line and HTTP all make."""
 
 import json
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -229,7 +230,7 @@ class Gallery:
                 model.save(self.folder / f"model-{model.fingerprint}")
                 self._embedder = None
             state.regroup()
-        for folder in set(self.folder.glob("model-*")) - {self.model_folder()}:
+        for folder in set(self.folder.glob("model-" + "[0-9a-f]" * 16)) - {self.model_folder()}:
             shutil.rmtree(folder)
 
     def records(self, ids: Iterable[Any] | None = None, where: Where | None = None) -> list[Record]:
@@ -348,4 +349,7 @@ class Gallery:
 
 
 def _fingerprint(model: "Embedder | str | None") -> str | None:
-    return model if model is None or isinstance(model, str) else model.fingerprint
+    if not isinstance(model, str):
+        return model.fingerprint if model else None
+    require(re.fullmatch(r"[\w.-]{1,64}", model, re.ASCII), "model must be a model's fingerprint.")
+    return model

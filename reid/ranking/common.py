@@ -28,9 +28,12 @@ class Images:
     gallery_group: Ints
     camera: Ints | None = None  # of the queries, then of the gallery
     gallery_modality: Ints | None = None
+    gallery_block: Ints | None = None  # if the blocks have been found before
 
     @cached_property
     def blocks(self) -> Blocks:
+        if self.gallery_block is not None:
+            return Blocks(self.gallery, self.gallery_group, self.gallery_block)
         return Blocks.find(self.gallery, self.gallery_group)
 
     def together(self) -> Floats:

@@ -50,8 +50,6 @@ def nodes():
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "REID_TOKEN": "token",
-            # The default takes half a minute to give a node up.
-            **({} if LONG else {"RAY_health_check_period_ms": "1000"}),
         }
         yield hosts
 
@@ -87,7 +85,7 @@ def bucket(monkeypatch):
 def test_a_job_loses_a_node_and_its_gallery_is_served_from_two(
     nodes, tiny, walkers, tmp_path, monkeypatch
 ):
-    head, second, third = nodes
+    head, _, third = nodes
     start_s3(head)
     own = [
         ("--num-cpus=1", f"--node-ip-address={address}", "--object-store-memory=500000000")
@@ -151,8 +149,12 @@ def test_a_job_loses_a_node_and_its_gallery_is_served_from_two(
     )
     head.environment["RAY_ADDRESS"] = f"{ADDRESSES[0]}:6379"
     read_until(head.start("reid", "serve", "--gallery", gallery, "--shards", 2), "The token is in")
-    titles = [[" ".join(p.cmdline())[:40] for p in host.processes()] for host in nodes]
-    assert [sum("ray::Shard" in title for title in own) for own in titles] == [1, 1, 0], titles
+    for _ in range(20):  # a process that is changing its title may show none
+        titles = [[" ".join(p.cmdline())[:40] for p in host.processes()] for host in nodes]
+        if (shards := [sum("ray::Shard" in one for one in own) for own in titles]) == [1, 1, 0]:
+            break
+        time.sleep(0.3)
+    assert shards == [1, 1, 0], titles
     query = next(data.glob("cam3/*/0001.jpg"))
     request = {"data": {"modality": "infrared"}, "files": {"image": query.read_bytes()}}
     with (
