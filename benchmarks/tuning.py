@@ -79,7 +79,7 @@ def _plain_trial(values: dict, config: TrainConfig, data: Split) -> dict:
 
 
 @app.command()
-def nested(trials: int = 2, plain_trials: int = 8, seed: int = 31) -> None:
+def nested(trials: int = 2, plain_trials: int = 7, seed: int = 31) -> None:
     """A study of all five settings, beside a Tune random search that retrains for every trial."""
     with tempfile.TemporaryDirectory() as folder, runtime.connected():
         data = render(Path(folder, "data"), seed=seed, train=64, test=0)

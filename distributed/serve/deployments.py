@@ -78,7 +78,7 @@ def _stay_on_loopback() -> None:
     """Serve opens a gRPC port for each replica on every interface, even where Ray does not."""
     if runtime.on_loopback():
         listen = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, _: listen(server, "127.0.0.1:0")  # type: ignore[assignment]
+        replica.add_port_to_grpc_server = lambda server, _: listen(server, "127.0.0.1:0")
 
 
 class _Job(NamedTuple):

@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 
 from cluster.vectors import Floats, Ints
 
-_THREADS = faiss.omp_get_max_threads()
-
 
 class UnavailableError(OSError):
     """A shard is down or has lost its rows, so no whole answer can be given."""
@@ -51,7 +49,6 @@ class Shard:
 
     def add(self, rows: Ints, nodes: Ints, embeddings: Floats) -> None:
         self.check()
-        faiss.omp_set_num_threads(1)
         self._lists.add_core(len(rows), *map(faiss.swig_ptr, (embeddings, rows, nodes)))
         if self._flat is not None:
             self._flat.add(embeddings)
@@ -78,7 +75,6 @@ class Shard:
             allowed: A bit for each row, lowest first.
         """
         self.check()
-        faiss.omp_set_num_threads(_THREADS if len(queries) > 16 else 1)
         if probes is None:
             return self._scan_whole(queries, top)
         options = faiss.SearchParametersIVF(nprobe=probes.shape[1])

@@ -44,7 +44,7 @@ def _batch_norm(
     if not torch.compiler.is_compiling():
         means, variances = ([one.clone() for _ in range(groups)] for one in (mean, variance))
         parts = zip(maps.chunk(groups), means, variances, strict=True)
-        normed = torch.cat([F.batch_norm(*part, *options) for part in parts])
+        normed = torch.cat([F.batch_norm(part, m, v, *options) for part, m, v in parts])
         mean.copy_(torch.stack(means).mean(dim=0))
         variance.copy_(torch.stack(variances).mean(dim=0))
         return normed

@@ -6,14 +6,12 @@ By default this runs in a short form. In full: REID_LONG=1 pytest -s tests/distr
 import json
 import os
 import shutil
-import socket
 import time
 from contextlib import ExitStack
 
 import httpx
 import numpy as np
 import pytest
-from pyarrow import fs
 
 import reid
 from reid.data.sample import render
@@ -68,23 +66,22 @@ def start_s3(head):
         head.start("weed", "server", "-dir=.", *options.split(), cwd=head.home, stdout=log)
 
 
-def bucket(monkeypatch):
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    for _ in range(300):
-        with socket.socket() as probe:
-            if not probe.connect_ex((ADDRESSES[0], 8333)):
-                break
-        time.sleep(0.2)
-    keys = {"access_key": KEYS["accessKey"], "secret_key": KEYS["secretKey"], "region": "us-east-1"}
-    files = fs.S3FileSystem(**keys, endpoint_override=S3, allow_bucket_creation=True)
-    files.create_dir("people")
-    return files
+def copy_in(head, source, target):
+    """In a process of its own: pyarrow's threads here are outside the namespace."""
+    code = f"""
+import socket, time
+from pyarrow import fs
+while socket.socket().connect_ex(("{ADDRESSES[0]}", 8333)):
+    time.sleep(0.2)
+s3 = fs.S3FileSystem(endpoint_override="{S3}", allow_bucket_creation=True)
+s3.create_dir("people")
+fs.copy_files("{source}", "{target}", destination_filesystem=s3, use_threads=False)
+"""
+    head.run("python", "-c", code)
 
 
 @pytest.mark.ray
-def test_a_job_loses_a_node_and_its_gallery_is_served_from_two(
-    nodes, tiny, walkers, tmp_path, monkeypatch
-):
+def test_a_job_loses_a_node_and_its_gallery_is_served_from_two(nodes, tiny, walkers, tmp_path):
     head, _, third = nodes
     start_s3(head)
     own = [
@@ -98,11 +95,7 @@ def test_a_job_loses_a_node_and_its_gallery_is_served_from_two(
     ]:
         read_until(joining, "Ray runtime started")
     data = render(tmp_path / "data", seed=8, train=32, test=16) if LONG else walkers
-    with head.entered():
-        files = bucket(monkeypatch)
-        for file in filter(lambda path: path.is_file(), data.rglob("*")):
-            with files.open_output_stream(f"people/data/{file.relative_to(data)}") as sink:
-                sink.write(file.read_bytes())
+    copy_in(head, data, "people/data")
 
     settings = (
         (*tiny, "epochs=8", "steps=30", "model.height=96", "model.width=48")
@@ -128,12 +121,9 @@ def test_a_job_loses_a_node_and_its_gallery_is_served_from_two(
     assert job.returncode == 0
     assert "Training with 2 CPU worker(s)" in output
     assert "epoch 1/" not in output
-    with head.entered():
-        stored = {
-            entry.path
-            for entry in files.get_file_info(fs.FileSelector("people/run", recursive=True))
-        }
-    assert {"people/run/report.html", "people/run/model/weights.safetensors"} <= stored
+    code = "from reid.storage import local; print(*local('s3://people/run').rglob('*'))"
+    stored = head.run("python", "-c", code).split()
+    assert {"report.html", "weights.safetensors"} <= {path.rpartition("/")[2] for path in stored}
     assert sum(path.endswith("progress.json") for path in stored) == 2
 
     gallery = head.home / "gallery"

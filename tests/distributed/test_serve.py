@@ -215,7 +215,7 @@ def test_the_page(server, pictures, tmp_path):
         )
         expect(page.locator("#people h2").first).to_have_text(HOSTILE)
         expect(page.locator("#verdict")).to_contain_text(f"Match: {HOSTILE}")
-        expect(page.locator("#people img").first).not_to_have_js_property("naturalHeight", 0)
+        expect(page.locator("#people img").first).to_have_attribute("src", re.compile("^blob:"))
         page.screenshot(path=tmp_path / "search.png")
 
         page.click("#show-blocks")
@@ -223,7 +223,7 @@ def test_the_page(server, pictures, tmp_path):
         expect(page.locator("#block-list h2", has_text=HOSTILE)).to_have_count(0)
         assert server.gallery.records([record.id for record in block]) == []
     assert (dialogs, errors) == (["confirm"], [])
-    assert all(url.removeprefix("blob:").startswith(URL) for url in requests)
+    assert all(url.removeprefix("blob:").startswith((URL, "data:")) for url in requests)
 
 
 def test_schemathesis_finds_no_500(server):

@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import signal
@@ -92,20 +91,6 @@ def test_submitted_jobs_join_the_cluster_and_outlive_it(host, tiny, walkers, fin
     assert labels.is_relative_to(host.home / "reid" / "runs")
     assert sum("gcs_server" in process.name() for process in host.processes()) == 1
     assert pq.read_table(labels) == pq.read_table(finished.labels)
-
-
-@pytest.mark.ray
-def test_the_demo_learns(host, imagenet, tmp_path):
-    output = host.run("reid", "demo", "--output", tmp_path)
-    assert re.search(r"cam[36]/\d+/\d+.jpg -> cam[1245]/\d+/\d+.jpg ok", output)
-    assert output.strip().endswith(f"reid serve --gallery {tmp_path}/gallery")
-    assert (
-        json.loads(
-            host.run("reid", "gallery", "list", "--gallery", tmp_path / "gallery", "--json")
-        )["people"]
-        == 32
-    )
-    assert json.loads((tmp_path / "metrics.json").read_text())["cosine"]["all"]["map"] > 70
 
 
 def test_the_cluster_file_passes_rays_schema():

@@ -126,7 +126,7 @@ def test_data_and_output_may_be_remote(tiny, walkers, make_loop, finished, tmp_p
     with prepared(config) as run:  # in a new local copy
         write_results(run, run.folder.latest_checkpoint())
     assert not run.folder.path.is_relative_to(tmp_path)
-    assert (tmp_path / "run" / "metrics.json").read_text() == run.folder.metrics.read_text()
+    assert (tmp_path / "run" / "metrics.json").read_text() == finished.metrics.read_text()
     assert not list((tmp_path / "run").glob(".*"))
     model = reid.Embedder.load(run.folder.shown(run.folder.model))
     assert model.fingerprint == reid.Embedder.load(finished.model).fingerprint

@@ -2,6 +2,7 @@
 const $ = (id) => document.getElementById(id);
 const PAGE = 10;
 const TOP = 100;
+const BLANK = "data:image/svg+xml,<svg xmlns='http://www.w3.org/2000/svg'/>";
 let token = new URLSearchParams(location.hash.slice(1)).get("token") ?? sessionStorage.token;
 let query, firstBlock = 0, searches = 0;
 history.replaceState(null, "", location.pathname);
@@ -50,7 +51,7 @@ const thumbnails = new IntersectionObserver((entries) => {
     thumbnails.unobserve(target);
     request(`thumbnail?${new URLSearchParams({ id: target.alt })}`)
       .then(async (response) => display(target, await response.blob()))
-      .catch(() => {}); // a record may have none; its id then shows
+      .catch(() => {}); // a record may have none; its title still gives its id
   }
 });
 
@@ -62,6 +63,7 @@ function card(records, note) {
   for (const { id, person, modality, camera, time } of records) {
     const image = new Image();
     const when = time === null ? null : new Date(1000 * time).toLocaleString();
+    image.src = BLANK;
     image.alt = id;
     image.title = [id, person, modality, camera, when].filter(Boolean).join("\n");
     article.querySelector(".pictures").append(image);

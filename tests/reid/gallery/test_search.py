@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import reid
 from benchmarks.synthetic import synthetic_features
@@ -150,3 +151,11 @@ def test_only_a_calibrated_gallery_asserts_and_strangers_match_rarely(gallery):
 
     gallery.add([f"more {n}" for n in range(300)], strangers[:300])  # more chances to match wrongly
     assert gallery.search(rows[known][:1])[0].match is None
+
+
+def test_searching_leaves_torchs_threads_alone(gallery):
+    """Faiss and torch may share one OpenMP."""
+    threads = torch.get_num_threads()
+    gallery.add(["a"], np.eye(4)[:1])
+    gallery.search(np.eye(4)[:1])
+    assert torch.get_num_threads() == threads
