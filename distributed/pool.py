@@ -8,12 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 import ray
 from ray.exceptions import RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cluster.errors import InputError
 from cluster.shards import split
 from distributed.mailbox import Forwarder
-from distributed.runtime import compute_nodes, process_settings
+from distributed.runtime import compute_nodes, preferring, process_settings
 
 T = TypeVar("T")
 
@@ -93,7 +92,7 @@ class Pool:
             node = nodes[place % len(nodes)]
             placed = _Shard.options(  # type: ignore[attr-defined]
                 num_gpus=GPU_SHARE if node.gpus else 0,
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
+                **preferring(node),
                 runtime_env={"env_vars": process_settings(node.cpus // neighbours)},
             )
             actors.append(placed.remote())

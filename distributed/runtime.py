@@ -85,6 +85,12 @@ def pinned(node: str | None = None) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
 
 
+def preferring(node: Node) -> dict[str, Any]:
+    """Options that put an actor on a node for as long as that is alive."""
+    # Ray places an actor that asks for nothing at random, whatever it prefers.
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node.id, soft=True), "memory": 1}
+
+
 def process_settings(threads: int) -> dict[str, str]:
     """The environment of a Ray process that computes; Ray alone would give it one thread."""
     return {

@@ -1,13 +1,14 @@
 """The search that retrains the network: Ray Tune trials under ASHA, each a Ray Train run."""
 
 import copy
+import io
 import logging
 import os
 import shutil
 import tempfile
 import time
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Any
 from unittest.mock import patch
@@ -78,6 +79,7 @@ def train_all(
         runtime.connected(),
         tempfile.TemporaryDirectory() as scratch,
         patch.dict(os.environ, _QUIET),
+        redirect_stdout(io.StringIO()),  # Tune prints a banner, whatever it is told
     ):
         Scaling(config).release()  # refuses what the cluster could never run
         gpus = sum(node.gpus for node in runtime.compute_nodes())

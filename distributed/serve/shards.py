@@ -5,9 +5,8 @@ from typing import Any
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from distributed.runtime import compute_nodes, serving_settings
+from distributed.runtime import compute_nodes, preferring, serving_settings
 from reid.gallery.shard import Shard, UnavailableError
 
 _PATIENCE_SECONDS = 30
@@ -26,7 +25,7 @@ class ActorShards:
         for node in (nodes * neighbours)[:count]:
             placed = _Actor.options(
                 num_gpus=_GPU_SHARE / neighbours if node.gpus else 0,
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=True),
+                **preferring(node),
                 runtime_env={"env_vars": serving_settings(node.cpus // neighbours)},
             )
             self._actors.append(placed.remote())
