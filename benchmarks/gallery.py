@@ -76,7 +76,7 @@ def lance(kind: str, rows: np.ndarray, folder: Path) -> Iterator[tuple[str, Sear
             (found.sort_by("query_index") if len(queries) > 1 else found)["id"]
         ).reshape(-1, TOP)
 
-    for effort in (8, 20, 32, 48, 64, 96, 128, 192, 256, 512):
+    for effort in (20, 32, 48, 64, 96, 128, 192, 256, 512):
         setting = f"{'ef' if 'HNSW' in kind else 'nprobes'}={effort}"
         yield f"LanceDB {kind}, {setting}", partial(search, effort)
 
