@@ -14,7 +14,7 @@ from reid.evaluation.evaluate import Bench
 from reid.evaluation.metrics import Identities, score_blocks
 from reid.evaluation.protocols import Setting, settings
 from reid.evaluation.tables import ranker_label
-from reid.ranking import RANKERS, distance_blocks
+from reid.ranking import RANKERS, checked_images, row_blocks
 
 app = typer.Typer(help=__doc__)
 
@@ -67,8 +67,8 @@ def large(rankers: list[str]) -> None:
     who = Identities.of((len(query), len(gallery)), people, cameras, "market")
     header("Ranker", "Seconds", "Peak GB, with the input")
     for name in rankers:
-        facts = {"query_camera": cameras[0], "gallery_camera": cameras[1]}
-        done = measure(partial(score_blocks, distance_blocks(query, gallery, name, **facts), who))
+        parts = row_blocks(checked_images(query, gallery, *cameras), name, {})
+        done = measure(partial(score_blocks, parts, who))
         row(name, done.seconds, done.gigabytes)
 
 

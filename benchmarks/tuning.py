@@ -136,7 +136,7 @@ def label_free(seed: int = 32, networks: int = 7, each: int = 3) -> None:
                     run.config,
                     {k: v for k, v in proposer.ask().items() if k.startswith(("anfi", "block"))},
                 )
-                head = blind.fit_head(config.anfi)
+                head = blind.head(config.anfi)
                 pairs.append([both_rankers(one, config, head) for one in (blind, sighted)])
     score, truth = np.transpose(pairs)
     header("Trials", "True mAP, least", "Most", "Of the chosen", "Spearman")

@@ -113,14 +113,14 @@ def _by_cell(cell: Ints, count: int) -> tuple[Ints, Ints]:
 def _search_batches(
     batches: slice, queries: Floats, gallery: Floats, cells: _Cells, k: int
 ) -> Neighbours:
-    cpu, count = torch.device("cpu"), len(cells.centroids)
-    precision, centre = quickest_precision(cpu), neighbours.rough_centre(gallery)
+    count = len(cells.centroids)
+    precision, centre = quickest_precision(), neighbours.rough_centre(gallery)
     members, starts = _by_cell(cells.home, count)
-    codes = encode(gallery, centre, precision, cpu)[members]
+    codes = encode(gallery, centre, precision)[members]
     parts = []
     for group in blocks(batches, _BATCHES_AT_ONCE):
         own = queries[group.start * _BATCH : group.stop * _BATCH]
-        own_codes, shortlist = encode(own, centre, precision, cpu), Shortlist(own, gallery, k)
+        own_codes, shortlist = encode(own, centre, precision), Shortlist(own, gallery, k)
         visits = _nearest_cells(own, cells.centroids, cells.depth)
         # The nearest cell goes first: the bounds that it gives spare most of the later work.
         for turn in (visits[:, :1], visits[:, 1:]):

@@ -2,12 +2,21 @@
 
 import numba
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
-from scipy.sparse import csr_array
 
 from cluster.errors import require
 from cluster.shards import Shards, in_threads, one_shard
-from cluster.vectors import Floats, Ints, normalised, numbered, per_row, squared_distance, unit_rows
+from cluster.vectors import (
+    Floats,
+    Ints,
+    as_tensor,
+    normalised,
+    numbered,
+    per_row,
+    squared_distance,
+    unit_rows,
+)
 
 _CANDIDATES = 10
 _FEWEST_TO_CENTRE = 32  # the mean of fewer images describes their people, not their camera
@@ -21,18 +30,22 @@ def centroids(embeddings: ArrayLike, labels: ArrayLike) -> Floats:
 def cluster_sums(rows: Floats, labels: ArrayLike) -> tuple[Floats, Ints]:
     """The sum of each cluster's rows, and their number."""
     members, starts = _group(labels, len(rows))
-    ones = np.ones(len(members), np.float32)
-    return csr_array((ones, members, starts), (len(starts) - 1, len(rows))) @ rows, np.diff(starts)
+    sums = np.zeros((len(starts) - 1, rows.shape[1]), np.float32)
+    in_threads(_sum, slice(0, len(sums)), rows, members, starts, sums)
+    return sums, np.diff(starts)
 
 
 def centre(rows: Floats, camera: Ints) -> Floats:
     """Take each camera's mean off its rows: what they share is the place and the sensor."""
     camera = numbered(camera)
     sums, sizes = cluster_sums(rows, camera)
-    means = np.where(sizes[:, None] >= _FEWEST_TO_CENTRE, sums / sizes[:, None], rows.mean(axis=0))
+    overall = sums.sum(axis=0) / max(1, len(rows))
+    means = np.where(sizes[:, None] >= _FEWEST_TO_CENTRE, sums / sizes[:, None], overall)
     # A trace of the mean is left, so that a camera whose images are all alike keeps a direction.
-    centred = (-0.999 * means).astype(np.float32)[camera]
-    return unit_rows(normalised(np.add(centred, rows, out=centred)))
+    centred = as_tensor(np.empty_like(rows))
+    torch.index_select(as_tensor(-0.999 * means).float(), 0, as_tensor(camera), out=centred)
+    lengths = centred.add_(as_tensor(rows)).norm(dim=1, keepdim=True)
+    return unit_rows(centred.div_(lengths.clamp_min_(1e-12)).numpy())
 
 
 def representatives(
@@ -58,6 +71,14 @@ def _group(labels: ArrayLike, count: int) -> tuple[Ints, Ints]:
 
 def _search_clusters(clusters: slice, rows: Floats, members: Ints, starts: Ints) -> Ints:
     return np.concatenate(in_threads(_search, clusters, rows, members, starts))
+
+
+@numba.njit(cache=True, nogil=True)
+def _sum(start: int, stop: int, rows: Floats, members: Ints, starts: Ints, sums: Floats) -> None:
+    for cluster in range(start, stop):
+        for row in members[starts[cluster] : starts[cluster + 1]]:
+            for axis in range(rows.shape[1]):
+                sums[cluster, axis] += rows[row, axis]
 
 
 @numba.njit(cache=True, nogil=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from cluster.shards import blocks
 from cluster.vectors import Floats, Ints
@@ -22,7 +23,7 @@ class Codes:
             bound on its distance from the original row.
     """
 
-    values: torch.Tensor
+    values: Tensor
     stats: Floats
 
     def __getitem__(self, rows: slice | Ints) -> "Codes":
@@ -37,12 +38,13 @@ class Codes:
         return 1e-5 if self.values.dtype == torch.int8 else 2.0**-7
 
 
-def encode(rows: Floats, centre: Floats, precision: torch.dtype, device: torch.device) -> Codes:
+def encode(rows: Floats | Tensor, centre: Floats | Tensor, precision: torch.dtype) -> Codes:
     """Encode `rows`. Centring changes no distance, and spends the bits on what differs."""
-    values = torch.empty(rows.shape, dtype=precision, device=device)
-    stats = torch.empty((3, len(rows)), device=device)
-    for block in blocks(slice(0, len(rows)), max(1, _ENCODE_ELEMENTS // rows.shape[1])):
-        centred = torch.from_numpy(rows[block] - centre).to(device)
+    values = torch.empty(rows.shape, dtype=precision, device=rows.device)
+    stats = torch.empty((3, len(rows)), device=rows.device)
+    elements = _ENCODE_ELEMENTS << 8 * values.is_cuda
+    for block in blocks(slice(0, len(rows)), max(1, elements // rows.shape[1])):
+        centred = torch.as_tensor(rows[block] - centre)
         scale = centred.abs().amax(dim=1).clamp_min(1e-15)
         if precision == torch.int8:
             scale /= 127
@@ -55,9 +57,7 @@ def encode(rows: Floats, centre: Floats, precision: torch.dtype, device: torch.d
     return Codes(values, stats.cpu().numpy())
 
 
-def products(
-    left: torch.Tensor, right: torch.Tensor, out: torch.Tensor | None = None
-) -> torch.Tensor:
+def products(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     """All dot products between two sets of code values, as int32 or float32.
 
     Integer products are written into `out`, if that is given.
@@ -70,10 +70,8 @@ def products(
     return torch._int_mm(left, right.T, out=out)
 
 
-def quickest_precision(device: torch.device) -> torch.dtype:
-    """The precision in which this device multiplies fastest."""
-    if device.type != "cpu":
-        return torch.float16
+def quickest_precision() -> torch.dtype:
+    """The precision in which this processor multiplies fastest."""
     if torch.cpu.get_capabilities().get("avx512_vnni"):
         return torch.int8
     return torch.bfloat16 if has_bfloat16() else torch.float32

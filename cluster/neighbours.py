@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from cluster.codes import ERROR, NORM, SCALE, Codes, encode, products, quickest_precision
+from cluster import accelerator
+from cluster.codes import Codes, encode, quickest_precision
 from cluster.errors import require
 from cluster.shards import blocks
-from cluster.shortlist import Neighbours, Shortlist, decide
-from cluster.vectors import Floats, Ints, unit_pair, unit_rows
+from cluster.shortlist import Neighbours, Shortlist
+from cluster.vectors import Floats, Ints, as_tensor, unit_pair, unit_rows
 
 TILE = 1024  # its products stay in cache until they have been scanned
-_ACCELERATOR_PAIRS = 1 << 26
 
 
 def nearest(queries: ArrayLike, gallery: ArrayLike | None = None, *, k: int) -> Neighbours:
@@ -41,17 +41,17 @@ def search(
     precision: torch.dtype | None = None,
 ) -> Neighbours:
     """One shard of `nearest`: the neighbours of `queries[rows]`. All rows must be unit length."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    precision = precision or quickest_precision(device)
     own, pool = queries[rows], queries if gallery is None else gallery
     k = min(k, len(pool))
     if not (k and len(own)):
         return Neighbours.empty(len(own), k)
-    centre = rough_centre(pool)
-    pool_codes = encode(pool, centre, precision, device)
-    own_codes = pool_codes[rows] if gallery is None else encode(own, centre, precision, device)
-    if device.type != "cpu":
-        return search_on_accelerator(own, own_codes, pool, pool_codes, k)
+    if torch.cuda.is_available():
+        there = as_tensor(pool).cuda()
+        asking = there[rows] if gallery is None else as_tensor(own).cuda()
+        return accelerator.search(asking, there, k)
+    centre, precision = rough_centre(pool), precision or quickest_precision()
+    pool_codes = encode(pool, centre, precision)
+    own_codes = pool_codes[rows] if gallery is None else encode(own, centre, precision)
 
     def numbered(codes: Codes, *spans: slice) -> list[tuple[np.ndarray, Codes]]:
         tiles = [tile for span in spans for tile in blocks(span, TILE)]
@@ -76,8 +76,7 @@ def search(
 
 def search_by_group(rows: Floats, group: Ints, k: int, *, within: bool) -> Neighbours:
     """Each unit row's nearest `within` its group, or outside it. Short lists end in index -1."""
-    cpu = torch.device("cpu")
-    codes, tiles = encode(rows, rough_centre(rows), quickest_precision(cpu), cpu), []
+    codes, tiles = encode(rows, rough_centre(rows), quickest_precision()), []
     for name in np.unique(group):
         members = np.flatnonzero(group == name)
         tiles += [
@@ -95,26 +94,3 @@ def search_by_group(rows: Floats, group: Ints, k: int, *, within: bool) -> Neigh
 def rough_centre(rows: Floats) -> Floats:
     """The mean of an even sample. Any point would be correct; a central one is quick."""
     return rows[:: max(1, len(rows) // 1024)].mean(axis=0)
-
-
-def search_on_accelerator(
-    queries: Floats, query_codes: Codes, gallery: Floats, gallery_codes: Codes, k: int
-) -> Neighbours:
-    """Apply `Shortlist`'s bounds in tensor code, so that only the shortlist leaves the device."""
-    device = gallery_codes.values.device
-    stats = torch.from_numpy(gallery_codes.stats).to(device)
-    found = Neighbours.empty(len(queries), k)
-    for block in blocks(slice(0, len(queries)), max(1, _ACCELERATOR_PAIRS // len(gallery))):
-        codes = query_codes[block]
-        own = torch.from_numpy(codes.stats).to(device)[:, :, None]
-        total, error = own[NORM] + stats[NORM], own[ERROR] + stats[ERROR]
-        square = products(codes.values, gallery_codes.values) * (-2 * own[SCALE]) * stats[SCALE]
-        upper = square.add(total, alpha=1 + codes.slack).clamp_min_(0).sqrt_().add_(error)
-        lower = square.add_(total, alpha=1 - codes.slack).clamp_min_(0).sqrt_().sub_(error)
-        wanted = lower <= upper.topk(k, largest=False).values[:, -1:]
-        ends = wanted.sum(dim=1).cumsum(0).cpu().numpy()[:-1]
-        ids = np.split(wanted.nonzero()[:, 1].int().cpu().numpy(), ends)
-        lowers = np.split(lower[wanted].cpu().numpy(), ends)
-        for row, shortlist in enumerate(zip(ids, lowers, strict=True), block.start):
-            decide(queries[row], gallery, *shortlist, found.indices[row], found.distances[row])
-    return found

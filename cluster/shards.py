@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, Protocol, TypeVar
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 
 T = TypeVar("T")
 
@@ -38,8 +39,15 @@ def blocks(rows: slice, size: int) -> list[slice]:
     return [slice(at, min(at + size, rows.stop)) for at in range(rows.start, rows.stop, size)]
 
 
+def chunks(rows: NDArray[np.integer], size: int = 8192) -> list[NDArray[np.integer]]:
+    """`blocks`, of an array of row numbers."""
+    return [rows[part] for part in blocks(slice(0, len(rows)), size)]
+
+
 def in_threads(kernel: Callable[..., T], rows: slice, *shared: Any) -> list[T]:
     """Run a GIL-free `kernel(start, stop, *shared)` on pieces of `rows`, with torch's threads."""
+    import torch  # much that needs this module does not need torch, which is slow to load
+
     threads = torch.get_num_threads()
     if threads == 1 or rows.stop - rows.start < 128:  # too few to pay for starting threads
         return [kernel(rows.start, rows.stop, *shared)]

@@ -1,6 +1,7 @@
 """Checked unit-length rows, and the one distance that decides between them."""
 
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numba
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cluster.errors import InputError, require
+from cluster.shards import in_threads
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,7 +29,8 @@ def unit_rows(embeddings: ArrayLike, name: str = "embeddings") -> Floats:
     except (TypeError, ValueError) as error:
         raise InputError(f"The {name} must be an (n, dim) array of numbers: {error}") from error
     require(rows.ndim == 2, f"The {name} must have shape (n, dim), not {rows.shape}.")
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+    rows.flags.writeable = False
+    lengths = _by_row(_measure, rows, np.empty(len(rows)))
     for bad, fault in ((~np.isfinite(lengths), "NaN or infinite"), (lengths == 0, "all zero")):
         if bad.any():
             raise InputError(
@@ -37,9 +40,33 @@ def unit_rows(embeddings: ArrayLike, name: str = "embeddings") -> Floats:
     # Leaving unit rows alone makes this idempotent, whatever rows accompany them.
     lengths[np.abs(lengths - 1) < 1e-6] = 1
     if (lengths != 1).any():
-        rows = np.divide(rows, lengths[:, None], out=np.empty_like(rows))
-    rows.flags.writeable = False
+        rows = _by_row(_divide, rows, np.empty_like(rows), lengths)
+        rows.flags.writeable = False
     return rows
+
+
+def _by_row(kernel: Callable[..., None], rows: Floats, out: NDArray[Any], *more: Any) -> Any:
+    if rows.size < 1 << 24:
+        kernel(0, len(rows), rows, out, *more)
+    else:
+        in_threads(kernel, slice(0, len(rows)), rows, out, *more)
+    return out
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _measure(start: int, stop: int, rows: Floats, lengths: NDArray[np.float64]) -> None:
+    for row in range(start, stop):
+        total = 0.0
+        for axis in range(rows.shape[1]):
+            total += np.float64(rows[row, axis]) ** 2
+        lengths[row] = np.sqrt(total)
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _divide(start: int, stop: int, rows: Floats, out: Floats, lengths: NDArray[np.float64]) -> None:
+    for row in range(start, stop):
+        for axis in range(rows.shape[1]):
+            out[row, axis] = rows[row, axis] / lengths[row]
 
 
 def unit_pair(first: ArrayLike, second: ArrayLike, names: tuple[str, str]) -> tuple[Floats, Floats]:

@@ -16,6 +16,7 @@ from ray._private import ray_constants
 from ray._private.utils import read_ray_address
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from cluster.environment import IDLE_THREADS_SLEEP
 from cluster.errors import InputError
 from distributed import janitor
 
@@ -91,11 +92,14 @@ def preferring(node: Node) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node.id, soft=True), "memory": 1}
 
 
+def _thread_settings(threads: int) -> dict[str, str]:
+    # Ray's processes load NumPy before `cluster` can set it up.
+    return {"OMP_NUM_THREADS": str(max(1, threads)), **IDLE_THREADS_SLEEP}
+
+
 def process_settings(threads: int) -> dict[str, str]:
     """The environment of a Ray process that computes; Ray alone would give it one thread."""
-    return {
-        "OMP_NUM_THREADS": str(max(1, threads)),
-        "OPENBLAS_THREAD_TIMEOUT": "4",
+    return _thread_settings(threads) | {
         # Without these, glibc hands every large tensor back, and the next step faults it in again.
         "MALLOC_MMAP_MAX_": "0",
         "MALLOC_TRIM_THRESHOLD_": str(1 << 35),
@@ -104,10 +108,8 @@ def process_settings(threads: int) -> dict[str, str]:
 
 def serving_settings(threads: int) -> dict[str, str]:
     """The environment of the service's processes, which take turns on the cores."""
-    return {
-        "OMP_NUM_THREADS": str(max(1, threads)),
+    return _thread_settings(threads) | {
         "OMP_WAIT_POLICY": "PASSIVE",
-        "OPENBLAS_THREAD_TIMEOUT": "4",
         "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
         "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
         # They never block their event loops, so Serve need not guard those with threads.

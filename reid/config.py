@@ -58,6 +58,7 @@ class ModelConfig:
         stages: How many of a ResNet's four stages to keep: 3 or 4. The last one has stride 1.
         stripes: Horizontal bands that are pooled apart, and concatenated.
         non_local: Whether a ResNet gets AGW's non-local blocks.
+        mirror: Whether an embedding is the mean over an image and its mirror, at twice the cost.
     """
 
     backbone: str = "resnet50.tv_in1k"
@@ -67,11 +68,16 @@ class ModelConfig:
     stages: int = 4
     stripes: int = 4
     non_local: bool = True
+    mirror: bool = False
 
     def __post_init__(self) -> None:
         _within(self, "model.", "height width", 16, 1024)
         _within(self, "model.", "stripes", 1, 64)
         _one_of(self, "model.", "stages", 3, 4)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
 
 
 @dataclass
@@ -264,25 +270,23 @@ class BatchConfig:
     """A step takes `clusters` x `images` of each modality, however many workers share it.
 
     Attributes:
-        group: Batch norm sees this many images of each modality at once; if None, `clusters`.
-            A worker takes whole groups, so there can be no more workers than groups.
+        groups: Batch norm sees the batch in this many equal parts. A worker takes whole groups,
+            so there can be no more workers than these.
     """
 
     clusters: int = 8
     images: int = 8
-    group: int | None = None
+    groups: int = 8
 
     def __post_init__(self) -> None:
-        _within(self, "batch.", "clusters group", 1)
+        _within(self, "batch.", "clusters groups", 1)
         _within(self, "batch.", "images", 2)
+        count = self.clusters * self.images
         require(
-            self.clusters * self.images % (self.group or 1) == 0,
-            f"batch.group must divide {self.clusters * self.images}, which {self.group} does not.",
+            count % self.groups == 0,
+            f"batch.groups must divide batch.clusters x batch.images = {count}, which "
+            f"{self.groups} does not.",
         )
-
-    @property
-    def groups(self) -> int:
-        return self.clusters * self.images // (self.group or self.clusters)
 
 
 @dataclass

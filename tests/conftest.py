@@ -24,6 +24,7 @@ TINY = (
     "epochs=2",
     "steps=2",
     "batch.clusters=4",
+    "batch.groups=4",
     "anfi.steps=5",
 )
 

@@ -5,13 +5,12 @@ Their trials take from milliseconds to seconds, less than handing one to another
 
 import time
 from collections.abc import Callable
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 import numpy as np
 
 from cluster.errors import InputError
-from reid.config import AnfiConfig, TrainConfig, with_values
-from reid.models.anfi import Head
+from reid.config import TrainConfig, with_values
 from reid.progress import Progress, silent
 from tune.objective import Scorer
 from tune.plan import Plan, Row, TrialFolder
@@ -32,21 +31,12 @@ class FrozenSearch:
         self._plan, self._values, self._scorer, self._folder = plan, values, scorer, folder
         self._journal, self._progress = folder.rows(), progress
         self._done, self._scores = 0, dict[tuple[object, ...], float]()
-        self._head: Head | None = None
 
     def run(self) -> float | None:
         """The best score; None if every trial failed."""
         return self._search(
             Level.HEAD, self._values, lambda head: self._search(Level.RANKING, head, self._evaluate)
         )
-
-    def head(self, config: AnfiConfig) -> Head:
-        """The model's own if it was trained so; k is not a matter of training."""
-        fitting = (self._scorer.embedder.head, self._head)
-        same = (one for one in fitting if one and replace(one.config, k=config.k) == config)
-        self._head = next(same, None) or self._scorer.fit_head(config)
-        self._head.config = config
-        return self._head
 
     def _search(
         self, level: Level, outer: Values, inner: Callable[[Values], float | None]
@@ -80,6 +70,6 @@ class FrozenSearch:
         key = ranker, *(astuple(getattr(config, ranker)) if ranker != "cosine" else ())
         if key not in self._scores:
             options = config.ranker_options().get(ranker, {})
-            options |= {"head": self.head(config.anfi)} if ranker == "anfi" else {}
+            options |= {"head": self._scorer.head(config.anfi)} if ranker == "anfi" else {}
             self._scores[key] = self._scorer.score(ranker, **options)
         return self._scores[key]

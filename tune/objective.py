@@ -1,8 +1,8 @@
 """Scoring a model's settings: by validation people where there are labels, and else without."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from reid.evaluation import protocols
 from reid.evaluation.evaluate import Bench
 from reid.evaluation.metrics import Identities, score_blocks
 from reid.models.anfi import Head
-from reid.models.embedder import Embedder, batch_size, embed_batches
+from reid.models.embedder import Embedder, batch_size
 from reid.ranking import checked_images, row_blocks
 from reid.ranking.anfi_fit import fit_head
 from reid.ranking.common import Images
@@ -87,19 +87,25 @@ class Scorer:
     embedder: Embedder
     data: Split
     seed: int
+    _head: Head | None = None
 
     def score(self, ranker: str, **settings: Any) -> float:
         maps = [
-            score_blocks((part for _, part in row_blocks(images, ranker, settings)), who).map
+            score_blocks(row_blocks(images, ranker, settings), who).map
             for images, who in self._searches
         ]
         trust = 1 if self.data.validation else max(0, self.sample.quality) ** 0.5
         return 100 * float(np.mean(maps)) * trust
 
-    def fit_head(self, config: AnfiConfig) -> Head:
-        return fit_head(
+    def head(self, config: AnfiConfig) -> Head:
+        """The model's own if it was trained so, or else one trained now. k is no part of that."""
+        fitting = (self.embedder.head, self._head)
+        same = (one for one in fitting if one and replace(one.config, k=config.k) == config)
+        self._head = next(same, None) or fit_head(
             self.sample.rows, self.sample.people, self.sample.modality, config, self.seed
         )
+        self._head.config = config
+        return self._head
 
     @cached_property
     def sample(self) -> Sample:
@@ -149,8 +155,7 @@ class Scorer:
             yield images, Identities.of((len(query), len(gallery)), labels, (None, None), "plain")
 
     def _spoilt(self, dataset: Dataset, copy: int) -> Floats:
-        network = self.embedder.network
-        size = network.config.height, network.config.width
+        network, size = self.embedder.network, self.embedder.network.config.size
         generator = torch.Generator(network.device).manual_seed(2 * self.seed + copy)
         rows = np.empty((len(dataset), network.dim), np.float32)
 
@@ -162,6 +167,6 @@ class Scorer:
 
         for modality in MODALITIES:
             own = dataset.column("modality") == modality
-            files, embed = dataset.take(own).files(), partial(network.embed, modality=modality)
-            rows[own] = embed_batches(network, embed, batches(files, modality), len(files))
+            files = dataset.take(own).files()
+            rows[own] = self.embedder.embed_tensors(batches(files, modality), len(files), modality)
         return rows

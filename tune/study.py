@@ -1,7 +1,6 @@
 """A study from end to end: hold people out, search, choose, and only then read the test split."""
 
 import hashlib
-import json
 import logging
 import shutil
 from dataclasses import asdict, replace
@@ -20,7 +19,7 @@ from reid.files import replacing, write_text
 from reid.models.embedder import Embedder
 from reid.progress import Progress, silent
 from reid.run.prepare import training_rows, with_absolute_paths
-from reid.run.results import test_scores
+from reid.run.results import save_with_scores, test_scores
 from tune.frozen import FrozenSearch
 from tune.objective import Scorer, Split, split
 from tune.plan import Plan, Row, StudyFolder
@@ -62,38 +61,28 @@ def run_study(plan: Plan, progress: Progress = silent) -> Outcome:
     with folder.claimed(plan, inputs):
         logger.info("Searching %s by %s, in %s", ", ".join(plan.space), objective, folder.path)
         if given and plan.outermost < Level.NETWORK:
-            search = FrozenSearch(
-                plan, {}, Scorer(given, data, config.seed), folder.trial(0), progress
-            )
-            search.run()
+            scorer = Scorer(given, data, config.seed)
+            FrozenSearch(plan, {}, scorer, folder.trial(0), progress).run()
             rows = [{"network": 0, **row} for row in folder.trial(0).rows()]
+            best = _best(folder, plan, rows)
         else:
-            rows, search = _with_training(plan, data, folder, progress), None
-        _write_table(folder, plan, rows)
-        scored = [row for row in rows if row.get("score") is not None]
-        require(scored, f"Every trial failed. The first: {rows[0].get('error')}")
-        best = max(
-            scored, key=lambda row: row["score"]
-        )  # a tie goes to the defaults, which are first
+            best = _best(folder, plan, rows := _with_training(plan, data, folder, progress))
+            scorer = Scorer(Embedder.load(folder.trial(best["network"]).model), data, config.seed)
+            config = _starting_from(plan.model, config)
         chosen = replace(with_values(config, {key: best[key] for key in plan.space}), output=None)
-        if plan.model and not search:  # the trials started from it
-            chosen = with_absolute_paths(with_values(chosen, {"model.weights": plan.model}))
         write_text(folder.best, yaml.safe_dump(asdict(chosen), sort_keys=False, allow_unicode=True))
 
-        embedder = given if search and given else Embedder.load(folder.trial(best["network"]).model)
-        search = search or FrozenSearch(
-            plan, {}, Scorer(embedder, data, config.seed), folder.trial(0)
-        )
-        embedder.head = embedder.network.head = search.head(chosen.anfi)
-        options = chosen.ranker_options()
-        evaluation = test_scores(
-            dataset, embedder, dict.fromkeys(["cosine", *plan.rankers]), options, progress
-        )
-        metrics = embedder.trained["scores"]
-        embedder.save(folder.model)
-        write_text(folder.metrics, json.dumps(metrics, indent=2) + "\n")
+        embedder, rankers = scorer.embedder, dict.fromkeys(["cosine", *plan.rankers])
+        embedder.head = embedder.network.head = scorer.head(chosen.anfi)
+        evaluation = test_scores(dataset, embedder, rankers, chosen, progress)
+        save_with_scores(embedder, evaluation, folder.model, folder.metrics)
         write_report(folder.report, plan, objective, rows, best, evaluation)
+    metrics = evaluation.metrics if evaluation else {}
     return Outcome(folder, objective, len(rows), best, rows[0].get("score"), metrics)
+
+
+def _starting_from(model: str | None, config: TrainConfig) -> TrainConfig:
+    return with_absolute_paths(with_values(config, {"model.weights": model})) if model else config
 
 
 def _with_training(plan: Plan, data: Split, folder: StudyFolder, progress: Progress) -> list[Row]:
@@ -125,12 +114,15 @@ def _trial_config(plan: Plan, training: Dataset, folder: StudyFolder) -> TrainCo
         pq.write_table(table.set_column(0, "path", pa.array(map(str, training.files()))), draft)
     values = {"data.root": str(folder.training_table), "data.variant": None}
     values |= {"data.modality": sides.pop()} if len(sides) == 1 else {}
-    values |= {"model.weights": plan.model} if plan.model else {}
-    return with_absolute_paths(with_values(config, values))
+    return _starting_from(plan.model, with_values(config, values))
 
 
-def _write_table(folder: StudyFolder, plan: Plan, rows: list[Row]) -> None:
+def _best(folder: StudyFolder, plan: Plan, rows: list[Row]) -> Row:
+    """Write the trials' table, and choose. A tie goes to the defaults, which come first."""
     names = dict.fromkeys([*plan.space, "score", "status", *(name for row in rows for name in row)])
     columns = {name: [row.get(name) for row in rows] for name in names}
     with replacing(folder.table) as draft:
         pq.write_table(pa.table({"trial": range(len(rows)), **columns}), draft)
+    scored = [row for row in rows if row.get("score") is not None]
+    require(scored, f"Every trial failed. The first: {rows[0].get('error')}")
+    return max(scored, key=lambda row: row["score"])

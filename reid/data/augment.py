@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from reid.config import AugmentConfig
 from reid.data.table import INFRARED
 
-_LUMA = (0.299, 0.587, 0.114)
+LUMA = (0.299, 0.587, 0.114)
 _KNOTS = 6
 _UNIFORMS = 48
 
@@ -67,7 +67,7 @@ def _flip_polarity(images: Tensor, chance: float, dice: Dice) -> Tensor:
 
 def _drop_colour(images: Tensor, config: AugmentConfig, dice: Dice) -> Tensor:
     mix, mixed = dice.between(0.01, 1, 3) ** 3, dice.chance(config.channels)
-    luma = torch.cat([torch.full_like(mix[:, :1], share) for share in _LUMA], dim=1)
+    luma = torch.cat([torch.full_like(mix[:, :1], share) for share in LUMA], dim=1)
     weights = torch.where(mixed, mix / mix.sum(dim=1, keepdim=True), luma)
     grey = (images * weights).sum(dim=1, keepdim=True)
     return torch.where(mixed | dice.chance(config.grey), grey, images)
@@ -97,7 +97,9 @@ def _move(images: Tensor, dice: Dice) -> Tensor:
 
 
 def _degrade(images: Tensor, chance: float, dice: Dice) -> Tensor:
-    blurred = F.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
+    padded = F.pad(images, (1, 1, 1, 1), "replicate")
+    rows = padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]
+    blurred = (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
     images = torch.lerp(images, blurred, dice.between(0, 1) * dice.chance(chance))
     return torch.addcmul(images, dice.noise, dice.between(0, 0.06) * dice.chance(chance))
 

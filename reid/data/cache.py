@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cluster.errors import InputError, require
-from cluster.shards import blocks
+from cluster.shards import chunks
 from cluster.vectors import Ints, numbered
 from reid.data.decode import Pixels, channels, decode, in_parallel
 from reid.data.table import Dataset
@@ -72,7 +72,7 @@ class CachedImages:
         return to_tensor(np.asarray(self.pixels[self.rows[images]]), device)
 
     def batches(self, images: Ints, size: int, device: torch.device) -> Iterator[Tensor]:
-        return (self.read(images[part], device) for part in blocks(slice(0, len(images)), size))
+        return (self.read(part, device) for part in chunks(images, size))
 
 
 def to_tensor(pixels: Pixels | Tensor, device: torch.device) -> Tensor:

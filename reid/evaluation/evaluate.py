@@ -78,8 +78,9 @@ class Bench:
         images, key = checked_images(**self.arguments(trial)), trial.gallery[order].tobytes()
         if key in self._blocks:
             images = replace(images, gallery_block=self._blocks[key][np.argsort(order)])
-        parts = (part for _, part in row_blocks(images, ranker, settings))
-        scores = score_blocks(parts, self.identities(trial, protocol))
+        scores = score_blocks(
+            row_blocks(images, ranker, settings), self.identities(trial, protocol)
+        )
         if "blocks" in vars(images):
             self._blocks[key] = images.blocks.label[order]
         return scores

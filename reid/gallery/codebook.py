@@ -9,7 +9,6 @@ from cluster.shards import in_threads
 from cluster.vectors import Floats, Ints
 from reid.gallery.catalogue import Mask
 
-_CPU = torch.device("cpu")
 _GROUP = 32
 
 
@@ -17,14 +16,14 @@ class Codebook:
     """Vectors that can be replaced one by one. `error` bounds how far a code is from its vector."""
 
     def __init__(self, capacity: int, dim: int) -> None:
-        self._values = torch.empty((capacity, dim), dtype=quickest_precision(_CPU))
+        self._values = torch.empty((capacity, dim), dtype=quickest_precision())
         self._scale = np.zeros(capacity, np.float32)
         self._origin = np.zeros(dim, np.float32)
         self._scratch = torch.empty(0, dtype=torch.int32)  # fresh memory would double the time
         self.size, self.error = 0, 0.0
 
     def set(self, places: Ints, vectors: Floats) -> None:
-        codes = encode(vectors, self._origin, self._values.dtype, _CPU)
+        codes = encode(vectors, self._origin, self._values.dtype)
         self._values[places], self._scale[places] = codes.values, codes.stats[SCALE]
         self.size = max(self.size, int(places.max(initial=-1)) + 1)
         self.error = max(self.error, float(codes.stats[ERROR].max(initial=0)) + codes.slack)
@@ -34,7 +33,7 @@ class Codebook:
 
         The result lasts until the next call.
         """
-        codes = encode(queries, self._origin, self._values.dtype, _CPU)
+        codes = encode(queries, self._origin, self._values.dtype)
         if len(self._scratch) < (count := len(queries) * self.size):
             self._scratch = self._scratch.new_empty(count)
         out = self._scratch[:count].view(len(queries), self.size)

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cluster.errors import require
+from cluster.shards import chunks
 from cluster.vectors import Floats, Ints, unit_rows
 from reid.data.table import Dataset
 from reid.gallery import search as searching
@@ -33,7 +34,7 @@ from reid.gallery.records import (
 )
 from reid.gallery.shard import LocalShards, Shards
 from reid.gallery.state import State
-from reid.gallery.store import FILE, FORMAT, chunks
+from reid.gallery.store import FILE, FORMAT
 from reid.ranking.common import require_counts
 
 if TYPE_CHECKING:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from cluster.shards import chunks
 from cluster.vectors import Floats, Ints, numbered, unit_rows
 from reid.gallery import grouping
 from reid.gallery.catalogue import Catalogue, Mask
 from reid.gallery.codebook import Codebook
 from reid.gallery.nodes import Nodes
 from reid.gallery.shard import Shards
-from reid.gallery.store import Store, chunks
+from reid.gallery.store import Store
 from reid.ranking.damping import SAMPLE, Damping
 from reid.ranking.structure import Blocks, directions
 

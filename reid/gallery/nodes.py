@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from cluster.agglomerate import agglomerate
+from cluster.shards import chunks
 from cluster.vectors import Floats, Ints
 from reid.gallery.codebook import Codebook
-from reid.gallery.store import chunks
 from reid.ranking.structure import directions
 
 _CANDIDATES = 6

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cluster.errors import require
-from cluster.shards import blocks
+from cluster.shards import blocks, chunks
 from cluster.vectors import Floats, Ints, times
 from reid.gallery.catalogue import Mask
 from reid.gallery.codebook import Scores
 from reid.gallery.index import Index
-from reid.gallery.store import chunks
 from reid.models.anfi import Head
 from reid.ranking import check_settings
 from reid.ranking.anfi import Mixer

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from cluster.errors import InputError
+from cluster.shards import chunks
 from cluster.vectors import Ints, unit_rows
 from reid.gallery import grouping
 from reid.gallery.catalogue import Catalogue
 from reid.gallery.index import Index
 from reid.gallery.records import Batch
 from reid.gallery.shard import Shards, UnavailableError
-from reid.gallery.store import Store, StoreError, chunks
+from reid.gallery.store import Store, StoreError
 
 _PLACED_AT_ONCE = 512
 _SPARE_NODES = 1024

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from cluster.errors import InputError, require
+from cluster.shards import chunks
 from cluster.vectors import Floats, Ints
 from reid.gallery.records import Batch
 
@@ -180,10 +181,6 @@ class Store:
         except sqlite3.DatabaseError as error:
             busy = " Another process is using it." if "locked" in str(error) else ""
             raise StoreError(f"{self._file}: {error}. Nothing was changed.{busy}") from error
-
-
-def chunks(rows: Ints, size: int = _CHUNK) -> list[Ints]:
-    return [rows[at : at + size] for at in range(0, len(rows), size)]
 
 
 def _matrix(blobs: Any) -> Floats:

@@ -1,9 +1,10 @@
 """Images to embeddings, with a trained model."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from cluster.vectors import Floats
 from reid.data.cache import to_tensor
 from reid.data.decode import Source, decode, in_parallel
 from reid.data.table import MODALITIES, Dataset
+from reid.models.folded import fold
 from reid.models.network import Network, default_device, mixed_precision
 from reid.models.store import load_model, save_model
 from reid.progress import Progress, silent
@@ -26,7 +28,7 @@ from reid.progress import Progress, silent
 def batch_size(network: Network) -> int:
     """Enough images to fill a GPU; on a CPU, few enough to stay near its caches."""
     pixels = 1 << 23 if network.device.type == "cuda" else 1 << 18
-    return max(1, pixels // (network.config.height * network.config.width))
+    return max(1, pixels // math.prod(network.config.size))
 
 
 @torch.inference_mode()
@@ -39,12 +41,27 @@ def embed_batches(
     mixed: bool = True,
 ) -> Floats:
     """Apply `embed`, a call of `network` in eval mode, to `count` images in all."""
-    embeddings, done = torch.empty((count, network.dim), device=network.device), 0
+    embeddings, done = np.empty((count, network.dim), np.float32), 0
     with mixed_precision(network.device, mixed):
-        for batch in batches:
-            embeddings[done : (done := done + len(batch))] = embed(batch)
+        for rows in _on_host(map(embed, batches)):
+            torch.from_numpy(embeddings[done : (done := done + len(rows))]).copy_(rows)
             progress(done, count)
-    return embeddings.cpu().numpy()
+    return embeddings
+
+
+def _on_host(results: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Each is handed over once a GPU has been given the next, so that it is never idle."""
+    sent = (
+        (
+            rows.to("cpu", non_blocking=True),
+            rows.is_cuda and torch.cuda.current_stream().record_event(),
+        )
+        for rows in results
+    )
+    for (rows, arrival), _ in pairwise(chain(sent, [(torch.empty(0), False)])):
+        if arrival:
+            arrival.synchronize()
+        yield rows
 
 
 class Embedder:
@@ -53,6 +70,13 @@ class Embedder:
     def __init__(self, network: Network, trained: dict[str, Any] | None = None) -> None:
         self.network, self.trained = network.to(default_device()).eval(), trained or {}
         self.head = network.head and network.head.cpu()  # rankers work on the host
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Embedder, (self.network, self.trained)  # folded weights suit one machine only
+
+    @cached_property
+    def _folded(self) -> Network:
+        return fold(self.network)
 
     @classmethod
     def load(cls, directory: str | Path) -> "Embedder":
@@ -66,7 +90,7 @@ class Embedder:
     def fingerprint(self) -> str:
         """A hash of all that decides an embedding. ANFI's head does not."""
         config, digest = self.network.config, hashlib.sha256()
-        digest.update(f"{config.backbone} {config.height} {config.width} {config.stripes}".encode())
+        digest.update(f"{config.backbone} {config.size} {config.stripes} {config.mirror}".encode())
         for name, value in sorted(self.network.weights().items()):
             if not name.startswith("head."):
                 digest.update(value.numpy().tobytes())
@@ -85,15 +109,20 @@ class Embedder:
             "embed takes a list of images. Put a single one in brackets.",
         )
         sources, network = list(images), self.network
-        size = network.config.height, network.config.width
-        decoded = in_parallel(lambda source: decode(source, modality, *size), sources)
+        decoded = in_parallel(
+            lambda source: decode(source, modality, *network.config.size), sources
+        )
         batches = iter(lambda: list(islice(decoded, batch_size(network))), [])
+        tensors = (to_tensor(np.stack(pixels), network.device) for pixels in batches)
+        return self.embed_tensors(tensors, len(sources), modality, progress)
+
+    def embed_tensors(
+        self, batches: Iterable[Tensor], count: int, modality: str, progress: Progress = silent
+    ) -> Floats:
+        """`embed`, for `count` images that are already the network's input."""
+        network, task = self._folded, partial(progress, f"Embedding {modality} images")
         return embed_batches(
-            network,
-            partial(network.embed, modality=modality),
-            (to_tensor(np.stack(pixels), network.device) for pixels in batches),
-            len(sources),
-            partial(progress, f"Embedding {modality} images"),
+            network, partial(network.embed, modality=modality), batches, count, task
         )
 
     def embed_each(

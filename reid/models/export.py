@@ -9,11 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from reid.data.augment import LUMA
 from reid.data.table import MODALITIES
 from reid.files import replacing
 from reid.models.network import Network
-
-_LUMA = (0.299, 0.587, 0.114)
 
 
 class _Whole(nn.Module):
@@ -25,11 +24,8 @@ class _Whole(nn.Module):
 
     def forward(self, images: Tensor, infrared: Tensor) -> Tensor:
         network, which = self.network, infrared[:, None, None, None]
-        values, size = (
-            images.permute(0, 3, 1, 2).float(),
-            (network.config.height, network.config.width),
-        )
-        grey = (values * torch.tensor(_LUMA).view(1, 3, 1, 1)).sum(dim=1, keepdim=True).round()
+        values, size = images.permute(0, 3, 1, 2).float(), network.config.size
+        grey = (values * torch.tensor(LUMA).view(1, 3, 1, 1)).sum(dim=1, keepdim=True).round()
         resized = F.interpolate(
             torch.where(which, grey, values), size, mode="bicubic", antialias=True
         )
@@ -39,7 +35,7 @@ class _Whole(nn.Module):
             visible, other = network.trunk.streams(dict.fromkeys(MODALITIES, view))
             return network.finish(network.trunk.pool([torch.where(which, other, visible)]))
 
-        return network.centred(embed(pixels) + embed(pixels.flip(3)), infrared.long())
+        return network.centred(embed, pixels, infrared.long())
 
 
 def export_onnx(network: Network, file: Path) -> None:

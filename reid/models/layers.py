@@ -19,14 +19,24 @@ class NonLocal(nn.Module):
         nn.init.zeros_(self.norm.weight)
 
     def forward(self, maps: Tensor) -> Tensor:
-        query, key, value = self.project(maps).split(1, dim=1)
+        rows = maps.movedim(1, -1)  # convolutions this thin are slow, unlike the same as products
+        thin = F.linear(rows, self.project.weight.flatten(1), self.project.bias)
+        query, key, value = thin.split(1, dim=3)
         # With no softmax, (query key^T) value = query (key^T value): no positions-squared matrix.
-        attended = query * (key * value).mean(dim=(2, 3), keepdim=True)
-        return maps + self.norm(self.expand(attended).contiguous(memory_format=torch.channels_last))
+        attended = query * (key * value).mean(dim=(1, 2), keepdim=True)
+        expanded = attended * self.expand.weight.flatten() + self.expand.bias
+        return maps + self.norm(expanded.to(maps.dtype).movedim(-1, 1))
 
 
-def stripe_pool(maps: Tensor, stripes: int, power: int) -> Tensor:
-    """The generalised mean of each horizontal stripe: (n, c, h, w) to (n, stripes * c)."""
-    if power == 1:
-        return F.adaptive_avg_pool2d(maps.float(), (stripes, 1)).transpose(1, 2).flatten(1)
-    return (stripe_pool(maps.relu().float().pow(power), stripes, 1) + 1e-12).pow(1 / power)
+def stripe_gem(maps: Tensor, stripes: int) -> Tensor:
+    """`stripe_mean`, as the generalised mean of power 3."""
+    maps = maps.relu()
+    return (stripe_mean(maps * maps * maps, stripes) + 1e-12).pow(1 / 3)
+
+
+def stripe_mean(maps: Tensor, stripes: int) -> Tensor:
+    """The mean of each horizontal stripe: (n, c, h, w) to (n, stripes * c), in float32."""
+    rows, height = maps.movedim(1, -1).mean(dim=2).float(), maps.shape[2]
+    # Stripes share a row where they do not divide the height, as in torch's adaptive pooling.
+    spans = [(s * height // stripes, -(-(s + 1) * height // stripes)) for s in range(stripes)]
+    return torch.cat([rows[:, start:stop].mean(dim=1) for start, stop in spans], dim=1)

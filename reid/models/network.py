@@ -1,7 +1,7 @@
 """The embedding network: a timm backbone, stripe pooling and a batch-norm neck."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from cluster.errors import require
 from reid.config import ModelConfig
 from reid.data.table import MODALITIES, VISIBLE
 from reid.models.anfi import Head
-from reid.models.layers import NonLocal, stripe_pool
+from reid.models.layers import NonLocal, stripe_gem, stripe_mean
 from reid.models.norm import GroupedNorm
 
 Batch = Mapping[str, Tensor]
@@ -25,10 +25,14 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def mixed_precision(device: torch.device, enabled: bool = True) -> torch.autocast:
-    """bfloat16 where the hardware has it."""
+def precision(device: torch.device, mixed: bool = True) -> torch.dtype:
+    """bfloat16, if `mixed` and the hardware has it."""
     native = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else has_bfloat16()
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled and native)
+    return torch.bfloat16 if mixed and native else torch.float32
+
+
+def mixed_precision(device: torch.device, enabled: bool = True) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, precision(device, enabled) != torch.float32)
 
 
 class Trunk(nn.Module):
@@ -77,7 +81,8 @@ class Trunk(nn.Module):
             f"{self.config.stripes}. Lower it, or raise model.height.",
         )
         # GeM needs the non-negative maps that a ResNet ends in; other backbones are averaged.
-        return stripe_pool(maps, self.config.stripes, 3 if isinstance(self.backbone, ResNet) else 1)
+        pool = stripe_gem if isinstance(self.backbone, ResNet) else stripe_mean
+        return pool(maps, self.config.stripes)
 
 
 def _adapt_resnet(resnet: Any, config: ModelConfig) -> nn.Module:
@@ -97,6 +102,9 @@ def _adapt_resnet(resnet: Any, config: ModelConfig) -> nn.Module:
             module.kernel_size = module.stride = 1
     stem = nn.Sequential(resnet.conv1, resnet.bn1)
     resnet.conv1 = resnet.bn1 = nn.Identity()
+    if type(resnet.act1) is nn.ReLU and type(resnet.maxpool) is nn.MaxPool2d:
+        stem.append(resnet.maxpool)  # they commute, and this leaves the ReLU a quarter of the work
+        resnet.maxpool = nn.Identity()
     return stem
 
 
@@ -137,13 +145,17 @@ class Network(nn.Module):
         return F.normalize(self.neck(pooled))
 
     def embed(self, images: Tensor, modality: str) -> Tensor:
-        """What users get: the mean with the mirror image's, less the modality's centre."""
-        both = self({modality: images}) + self({modality: images.flip(3)})
-        return self.centred(both, MODALITIES.index(modality))
+        """What users get: the output less the modality's centre."""
+        return self.centred(lambda view: self({modality: view}), images, MODALITIES.index(modality))
 
-    def centred(self, embeddings: Tensor, side: int | Tensor) -> Tensor:
+    def centred(
+        self, forward: Callable[[Tensor], Tensor], images: Tensor, side: int | Tensor
+    ) -> Tensor:
+        embeddings = forward(images)
+        if self.config.mirror:
+            embeddings = F.normalize(embeddings + forward(images.flip(3)))
         # A trace of the centre is left, so that an image exactly like it keeps a direction.
-        return F.normalize(F.normalize(embeddings) - 0.999 * self.centres[side])
+        return F.normalize(embeddings - 0.999 * self.centres[side])
 
     @torch.no_grad()
     def tie_stems(self) -> None:

@@ -85,17 +85,9 @@ def distances(
     """
     images = _checked(query, gallery, ranker, settings)
     matrix = np.empty((len(images.query), len(images.gallery)), np.float32)
-    for rows, part in row_blocks(images, ranker, settings):
+    for rows, part in zip(_spans(images), row_blocks(images, ranker, settings), strict=True):
         matrix[rows] = part
     return matrix
-
-
-def distance_blocks(
-    query: ArrayLike, gallery: ArrayLike, ranker: str = "cosine", **settings: Any
-) -> Iterator[Floats]:
-    """The rows of `distances`, a block at a time."""
-    images = _checked(query, gallery, ranker, settings)
-    return (part for _, part in row_blocks(images, ranker, settings))
 
 
 def rank(
@@ -112,7 +104,7 @@ def rank(
         return found.indices.astype(np.int64), np.divide(found.distances, 2)
     shape = len(images.query), min(top, len(images.gallery))
     indices, values = np.empty(shape, np.int64), np.empty(shape, np.float32)
-    for rows, part in row_blocks(images, ranker, settings):
+    for rows, part in zip(_spans(images), row_blocks(images, ranker, settings), strict=True):
         indices[rows], values[rows] = smallest(part, top)
     return indices, values
 
@@ -162,12 +154,12 @@ def _checked(query: ArrayLike, gallery: ArrayLike, ranker: str, settings: dict[s
     return checked_images(query, gallery, *facts)
 
 
-def row_blocks(
-    images: Images, ranker: str, settings: dict[str, Any]
-) -> Iterator[tuple[slice, Floats]]:
-    if len(images.query) and len(images.gallery):
-        prepared = RANKERS[ranker].prepare(images, **settings)
-        for rows in blocks(
-            slice(0, len(images.query)), max(1, _BLOCK_PAIRS // len(images.gallery))
-        ):
-            yield rows, prepared(rows)
+def row_blocks(images: Images, ranker: str, settings: dict[str, Any]) -> Iterator[Floats]:
+    """The rows of `distances`, a block at a time."""
+    if spans := _spans(images):
+        yield from map(RANKERS[ranker].prepare(images, **settings), spans)
+
+
+def _spans(images: Images) -> list[slice]:
+    size = len(images.gallery)
+    return blocks(slice(0, len(images.query)), max(1, _BLOCK_PAIRS // size)) if size else []

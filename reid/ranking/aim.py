@@ -1,8 +1,7 @@
 """The affinity inference metric (Fang et al., ICCV 2023)."""
 
 import numpy as np
-from scipy.sparse import csr_array
-from sklearn.preprocessing import normalize
+from scipy.sparse import csr_array, diags_array
 
 from cluster.labels import first
 from cluster.neighbours import nearest
@@ -22,11 +21,15 @@ def aim(images: Images, *, k1: int = 8, k2: int = 2) -> Distances:
     among = nearest(images.gallery, k=max(k1, k2))
     closest = first(among, k2).indices
     averaging = listed(closest, np.ones(closest.shape, np.float32), count)
-    gallery = normalize(averaging @ affinities(first(among, k1))).T.tocsr()
-    query = normalize(affinities(nearest(images.query, images.gallery, k=k1)))
+    gallery = _unit(averaging @ affinities(first(among, k1))).T.tocsr()
+    query = _unit(affinities(nearest(images.query, images.gallery, k=k1)))
     plain = cosine_distances(images.query, images.gallery)
 
     def distances(rows: slice) -> Floats:
         return plain(rows) - 1 - (query[rows] @ gallery).toarray()
 
     return distances
+
+
+def _unit(rows: csr_array) -> csr_array:
+    return (diags_array(rows.power(2).sum(axis=1).clip(1e-30) ** -0.5) @ rows).tocsr()

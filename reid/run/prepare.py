@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cluster.errors import require
-from reid.config import TrainConfig
+from reid.config import TrainConfig, with_values
 from reid.data import sample
 from reid.data.cache import CachedImages, cache_images
 from reid.data.readers import SINGLE_MODALITY_LAYOUTS, read_dataset
@@ -48,7 +48,7 @@ def prepared(config: TrainConfig, progress: Progress = silent) -> Iterator[Prepa
     require(
         (config.workers or 1) <= config.batch.groups,
         f"workers={config.workers} is more than the {config.batch.groups} batch-norm groups of a "
-        "batch. Raise batch.images, or lower batch.group.",
+        "batch. Raise batch.groups.",
     )
     dataset = None
     if config.data.root is not None:
@@ -58,7 +58,9 @@ def prepared(config: TrainConfig, progress: Progress = silent) -> Iterator[Prepa
     weights = weights if weights in (IMAGENET, RANDOM) else str(local(weights))
     if weights not in (IMAGENET, RANDOM) and Path(weights).is_dir():
         network, _ = load_model(weights)  # fine-tuning keeps that model's shape
-        config = replace(config, model=replace(network.config, weights=config.model.weights))
+        own = {"weights": config.model.weights, "mirror": config.model.mirror}
+        config = replace(config, model=with_values(network.config, own))
+        network.config = config.model
     else:
         network = pretrained_network(replace(config.model, weights=weights), config.seed)
     network.head = Head(config.anfi, network.dim, config.seed) if config.anfi.end_to_end else None
@@ -70,7 +72,7 @@ def prepared(config: TrainConfig, progress: Progress = silent) -> Iterator[Prepa
             logger.info("No data.root was given, so this trains on a sample of drawn people.")
             dataset = read_dataset(sample.render(folder.sample))
         training, modalities = training_rows(dataset, config)
-        size = config.model.height, config.model.width
+        size = config.model.size
         try:
             images = {
                 m: cache_images(training, m, folder.cache, size, progress) for m in modalities

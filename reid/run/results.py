@@ -4,20 +4,20 @@ import json
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cluster.errors import InputError
+from reid.config import TrainConfig
 from reid.data.table import Dataset
-from reid.evaluation.evaluate import DEFAULT_RANKERS, Bench, Evaluation, Options, compare
+from reid.evaluation.evaluate import DEFAULT_RANKERS, Bench, Evaluation, compare
 from reid.evaluation.protocols import settings
 from reid.files import replacing, write_text
 from reid.models.anfi import Head
-from reid.models.embedder import Embedder, batch_size, embed_batches
-from reid.models.network import default_device
+from reid.models.embedder import Embedder, batch_size
 from reid.progress import Progress, silent
 from reid.ranking.anfi_fit import fit_head
 from reid.report.training import write_training_report
@@ -32,17 +32,14 @@ _HEAD_IMAGES = 8192
 def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent) -> None:
     """Test people are read here for the first time, after the epoch has been chosen."""
     folder, config, embedder = run.folder, run.config, finish_model(run, state)
-    embedder.save(folder.model)
     names = dict.fromkeys(name for row in reversed(state.history) for name in row)
     history = pa.table({name: [row.get(name) for row in state.history] for name in names})
     labels = _labels(run, state)
     for table, path in ((history, folder.history), (labels, folder.labels)):
         with replacing(path) as draft:
             pq.write_table(table, draft)
-    options = config.ranker_options()
-    evaluation = test_scores(run.dataset, embedder, DEFAULT_RANKERS, options, progress)
-    write_text(folder.metrics, json.dumps(embedder.trained["scores"], indent=2) + "\n")
-    embedder.save(folder.model)  # now with its scores
+    evaluation = test_scores(run.dataset, embedder, DEFAULT_RANKERS, config, progress)
+    save_with_scores(embedder, evaluation, folder.model, folder.metrics)
     labelled = replace(run.training, table=labels)
     write_training_report(folder.report, config, history, labelled, embedder, evaluation)
     folder.publish()
@@ -64,14 +61,13 @@ def finish_model(run: Prepared, state: Checkpoint) -> Embedder:
 
 def _fit_head(run: Prepared, state: Checkpoint) -> Head:
     """ANFI's head, from the images of some blocks as the chosen network sees them."""
-    network, parts = run.network.to(default_device()).eval(), []
+    embedder, network, parts = Embedder(run.network), run.network, []
     for side, (modality, images) in enumerate(run.images.items()):
         block = state.chosen_labels[f"{modality}.block"].numpy()
         stride = -(-sum(map(len, run.images.values())) // _HEAD_IMAGES)
         rows = np.flatnonzero((block >= 0) & (block % stride == 0))
         batches = images.batches(rows, batch_size(network), network.device)
-        embed = partial(network.embed, modality=modality)
-        embeddings = embed_batches(network, embed, batches, len(rows))
+        embeddings = embedder.embed_tensors(batches, len(rows), modality)
         parts.append((embeddings, block[rows], np.full(len(rows), side)))
     embeddings, labels, sides = map(np.concatenate, zip(*parts, strict=True))
     return fit_head(embeddings, labels, sides, run.config.anfi, run.config.seed)
@@ -102,19 +98,25 @@ def test_scores(
     dataset: Dataset,
     embedder: Embedder,
     rankers: Iterable[str],
-    options: Options,
+    config: TrainConfig,
     progress: Progress,
 ) -> Evaluation | None:
-    """Score on the test split, if there is a labelled one, and note that in `embedder.trained`."""
-    test, embedder.trained["scores"] = dataset.for_testing(), {}
+    """Score on the test split, if there is a labelled one."""
+    test, options = dataset.for_testing(), config.ranker_options()
     if not (dataset.has("split") and len(test) and test.has("person")):
         return None
+    options["anfi"]["head"] = embedder.head
     try:
         chosen, bench = settings(test), Bench(test, embedder.embed_dataset(test, progress))
-        options = {**options, "anfi": {**options["anfi"], "head": embedder.head}}
-        evaluation = compare(bench, chosen, list(rankers), options=options, progress=progress)
+        return compare(bench, chosen, list(rankers), options=options, progress=progress)
     except InputError as error:  # a fault in the test split should not cost the trained model
         logger.warning("The model is saved, but has no scores. %s", error)
         return None
-    embedder.trained["scores"] = evaluation.metrics
-    return evaluation
+
+
+def save_with_scores(
+    embedder: Embedder, evaluation: Evaluation | None, model: Path, metrics: Path
+) -> None:
+    embedder.trained["scores"] = evaluation.metrics if evaluation else {}
+    embedder.save(model)
+    write_text(metrics, json.dumps(embedder.trained["scores"], indent=2) + "\n")

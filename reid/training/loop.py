@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from cluster.errors import InputError
-from cluster.vectors import Floats
+from cluster.vectors import Floats, as_tensor
 from reid.config import AugmentConfig, TrainConfig
 from reid.data.augment import Dice, augment
 from reid.data.cache import CachedImages
 from reid.losses.objective import Objective, Targets
 from reid.models.embedder import batch_size, embed_batches
+from reid.models.folded import fold
 from reid.models.network import Network, mixed_precision
 from reid.progress import Progress, silent
 from reid.training.checkpoint import Checkpoint, Record
@@ -67,7 +68,6 @@ class Loop:
         self._readers = {m: side.reader(network.device) for m, side in images.items()}
         self._trunk: Callable[..., Tensor] = team.parallel(network.trunk)
         self._augment: Callable[..., Tensor] = augment
-        self._embedding: Callable[..., Tensor] = network
         if config.optimiser.compile and network.device.type == "cuda":
             self.compile()
         batch = len(images) * config.batch.clusters * config.batch.images
@@ -75,8 +75,8 @@ class Loop:
 
     def compile(self, **options: Any) -> None:
         """Fuse the many small operations of a step; `options` are `torch.compile`'s."""
-        calls: tuple[Any, ...] = self._trunk, self._augment, self._embedding
-        self._trunk, self._augment, self._embedding = (torch.compile(c, **options) for c in calls)
+        calls: tuple[Any, ...] = self._trunk, self._augment
+        self._trunk, self._augment = (torch.compile(c, dynamic=False, **options) for c in calls)
 
     def run(self, report: Reporter, resume: Checkpoint | None = None) -> Checkpoint:
         """Train to `config.epochs`, from the start or from a checkpoint. Returns the last one."""
@@ -145,10 +145,7 @@ class Loop:
         self, chosen: Mapping[str, Tensor], changes: AugmentConfig, generator: torch.Generator
     ) -> dict[str, Tensor]:
         """Embed this worker's share of the batch, and return the embeddings of all of it."""
-        count, groups = (
-            self.config.batch.clusters * self.config.batch.images,
-            self.config.batch.groups,
-        )
+        count, groups = len(next(iter(chosen.values()))), self.config.batch.groups
         share, batch = self.team.share(count, groups), {}
         for modality, rows in chosen.items():
             images = self._readers[modality](rows[share])
@@ -162,10 +159,11 @@ class Loop:
     def label(self, history: list[Record]) -> tuple[Labelling, Record]:
         """Embed and label every image, after the epochs in `history`."""
         start, network = time.perf_counter(), self.network.eval()
-        embeddings = {modality: self._embed(modality) for modality in self.images}
-        sums = np.stack([rows.sum(axis=0) / len(self.images[m]) for m, rows in embeddings.items()])
+        folded = fold(network, self.config.optimiser.mixed_precision)
+        embeddings = {modality: self._embed(folded, modality) for modality in self.images}
+        sums = [as_tensor(rows).sum(dim=0) / len(self.images[m]) for m, rows in embeddings.items()]
         # With one modality, its centre serves for both.
-        network.centres[:] = self.team.total(torch.tensor(sums, device=network.device))
+        network.centres[:] = self.team.total(torch.stack(sums).to(network.device))
         if not network.centres.isfinite().all():
             raise DivergedError(len(history))
         embedded = time.perf_counter()
@@ -179,12 +177,12 @@ class Loop:
             "match_seconds": labelling.matching_seconds,
         }
 
-    def _embed(self, modality: str) -> Floats:
-        network, count = self.network, len(self.images[modality])
+    def _embed(self, network: Network, modality: str) -> Floats:
+        count = len(self.images[modality])
         rows = torch.arange(count, device=network.device)[self.team.share(count)]
         return embed_batches(
             network,
-            lambda images: self._embedding({modality: images}),
+            lambda images: network({modality: images}),
             map(self._readers[modality], rows.split(batch_size(network)) if len(rows) else ()),
             len(rows),
             partial(self.progress, f"Embedding {modality} images"),

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 import cluster
 from benchmarks.synthetic import synthetic_features
-from cluster import neighbours
-from cluster.codes import encode
+from cluster import accelerator, neighbours
 from cluster.labels import nearest_rows
 from cluster.shards import one_shard
 from cluster.vectors import unit_rows
@@ -58,10 +57,10 @@ def test_several_whole_tiles():
 
 
 @pytest.mark.parametrize("spread", [0, 1e-4, 1])
-def test_the_accelerator_route_on_the_cpu(spread):
-    rows, cpu = awkward(1, 400, 32, spread), torch.device("cpu")
-    codes = encode(rows, neighbours.rough_centre(rows), torch.float16, cpu)
-    found = neighbours.search_on_accelerator(rows[:150], codes[:150], rows, codes, 12)
+def test_the_accelerator_route_on_the_cpu(spread, monkeypatch):
+    monkeypatch.setattr(accelerator, "_ELEMENTS", 20_000)
+    rows = awkward(1, 400, 32, spread)
+    found = accelerator.search(torch.tensor(rows[:150]), torch.tensor(rows), 12)
     assert_exact(found, squared(rows[:150], rows), 12)
 
 

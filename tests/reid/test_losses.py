@@ -8,7 +8,7 @@ from reid.data.augment import Dice, augment
 from reid.losses.cross_modal import block_contrast, prototype_distillation
 from reid.losses.objective import Objective, Targets
 from reid.losses.qgm import noise_suppression, pairwise_margin
-from reid.models.layers import NonLocal, stripe_pool
+from reid.models.layers import NonLocal, stripe_gem, stripe_mean
 
 
 def thrown(images):
@@ -88,7 +88,10 @@ def test_non_local_equals_its_attention_matrix():
 
 def test_stripe_pooling():
     maps = torch.tensor([[1.0, 2], [3, 3]]).view(1, 1, 2, 2)
-    torch.testing.assert_close(stripe_pool(maps, 2, 3), torch.tensor([[4.5 ** (1 / 3), 3]]))
+    torch.testing.assert_close(stripe_gem(maps, 2), torch.tensor([[4.5 ** (1 / 3), 3]]))
+    uneven = torch.rand(2, 5, 6, 3)
+    expected = torch.nn.functional.adaptive_avg_pool2d(uneven, (4, 1)).transpose(1, 2).flatten(1)
+    torch.testing.assert_close(stripe_mean(uneven, 4), expected)
 
 
 @pytest.mark.parametrize(("modality", "channels"), [("visible", 3), ("infrared", 1)])

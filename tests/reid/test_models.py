@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -11,7 +12,7 @@ from safetensors.torch import save_file
 import reid
 from cluster import InputError
 from reid.config import ModelConfig
-from reid.models import weights
+from reid.models import folded, weights
 from reid.models.weights import pretrained_network
 
 
@@ -26,7 +27,7 @@ def test_a_file_fills_both_stems_and_the_last_stride_is_one(tmp_path):
     for stem in trunk.stems.values():
         assert torch.equal(stem[0].weight, state["conv1.weight"])
     assert torch.equal(trunk.backbone.layer4[1].conv2.weight, state["layer4.1.conv2.weight"])
-    assert trunk.backbone.forward_features(torch.zeros(2, 64, 32, 16)).shape[2:] == (4, 2)
+    assert trunk.backbone.forward_features(torch.zeros(2, 64, 16, 8)).shape[2:] == (4, 2)
 
 
 @pytest.mark.parametrize(
@@ -92,3 +93,42 @@ def test_a_damaged_model_is_refused(finished, tmp_path, change, message):
         (folder / "weights.safetensors").unlink()
     with pytest.raises(InputError, match=message):
         reid.Embedder.load(folder)
+
+
+@pytest.mark.parametrize("one_dnn", [folded._HAS_ONEDNN, False])
+@pytest.mark.parametrize(
+    ("backbone", "stages", "is_folded"),
+    [("resnet18", 3, True), ("resnet26", 4, True), ("resnet10t", 4, False), ("test_vit", 4, False)],
+)
+def test_a_folded_network_embeds_as_the_plain_one(
+    backbone, stages, is_folded, one_dnn, monkeypatch
+):
+    monkeypatch.setattr(folded, "_HAS_ONEDNN", one_dnn)
+    network = pretrained_network(ModelConfig(backbone, "random", 64, 32, stages, 2), 0).eval()
+    torch.manual_seed(0)
+    for norm in network.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+                values.data += 0.3 * torch.rand_like(values)
+    before, quick = network.weights(), folded.fold(network, mixed=False)
+    assert is_folded == any(isinstance(part, folded._Block) for part in quick.modules())
+    for count in (3, 1):
+        batch = {"visible": torch.rand(count, 3, 64, 32), "infrared": torch.rand(count, 1, 64, 32)}
+        with torch.no_grad():
+            torch.testing.assert_close(quick(batch), network(batch), atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(network.weights(), before, atol=0, rtol=0)
+
+
+def test_a_used_embedder_can_be_sent_to_another_process(finished, walkers):
+    files, embedder = sorted(walkers.glob("cam1/*/*.jpg"))[:3], reid.Embedder.load(finished.model)
+    expected = embedder.embed(files, "visible")
+    sent = pickle.loads(pickle.dumps(embedder))
+    np.testing.assert_array_equal(sent.embed(files, "visible"), expected)
+
+
+@pytest.mark.parametrize("mirror", [True, False])
+def test_with_mirror_an_image_and_its_reflection_are_one(prepare, walkers, mirror, tmp_path):
+    reid.Embedder(prepare(f"model.mirror={mirror}").network).save(tmp_path)
+    image = np.asarray(Image.open(next(walkers.glob("cam1/*/*.jpg"))).resize((24, 48)))
+    left, right = reid.Embedder.load(tmp_path).embed([image, image[:, ::-1]], "visible")
+    assert np.allclose(left, right, atol=1e-6) == mirror
