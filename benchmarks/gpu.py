@@ -8,9 +8,10 @@ import copy
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -28,109 +29,147 @@ from reid.data.sample import render
 from reid.data.table import MODALITIES, Dataset
 from reid.evaluation.evaluate import Bench
 from reid.evaluation.protocols import settings
-from reid.models.network import default_device
+from reid.models.folded import fold
+from reid.models.network import Batch, Network, default_device, mixed_precision, repeatable
 from reid.models.weights import pretrained_network
 from reid.training.labelling import local_labeller
 from reid.training.loop import Loop
+from reid.training.replay import Replay
 
+PARTS = "labels", "accuracy", "epoch"
 SYSU = {"visible": 22_258, "infrared": 11_909}
 SYSU_EPOCH = {"steps": 200, "batch.clusters": 16, "batch.images": 16}
 REHEARSAL = {
     **{"model.backbone": "resnet18", "model.height": 64, "model.width": 32, "model.stages": 3},
     **{"model.weights": "random", "steps": 3, "epochs": 1, "batch.clusters": 4, "batch.images": 2},
+    "batch.groups": 2,
 }
 
 
-def timed(call: Callable[[], object]) -> tuple[object, float]:
+def timed(call: Callable[[], object]) -> tuple[Any, float]:
     start, result = time.perf_counter(), call()
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return result, time.perf_counter() - start
 
 
-def loop_over(data: Dataset, config: TrainConfig, folder: Path, device: torch.device) -> Loop:
-    size = config.model.height, config.model.width
-    images = {m: cache_images(data.without("person"), m, folder, size) for m in MODALITIES}
-    network = pretrained_network(config.model, config.seed).to(device)
+def loop_over(data: Dataset, config: TrainConfig, folder: Path) -> Loop:
+    unnamed, size = data.without("person"), config.model.size
+    images = {m: cache_images(unnamed, m, folder, size) for m in MODALITIES}
+    network = pretrained_network(config.model, config.seed).to(default_device())
     return Loop(config, network, images, local_labeller(config, images))
 
 
-def agreement(data: Dataset, config: TrainConfig, folder: Path, scale: float) -> None:
-    rows = [synthetic_features(int(n * scale), 2048, seed=n).features for n in SYSU.values()]
-    found = cluster.pseudo_labels(rows[0])
+def cosine(left: torch.Tensor, right: torch.Tensor) -> str:
+    return f"{torch.cosine_similarity(left.cpu().ravel(), right.cpu().ravel(), dim=0):.5f}"
+
+
+def labels(scale: float) -> None:
+    sides = [synthetic_features(int(n * scale), 2048, seed=n).features for n in SYSU.values()]
     with patch.object(torch.cuda, "is_available", lambda: False):
-        row("Labels equal the CPU's", np.array_equal(found, cluster.pseudo_labels(rows[0])))
-    row(
-        "Pseudo-labels at SYSU's size, s (target 0.5)",
-        timed(lambda: list(map(cluster.pseudo_labels, rows)))[1],
-    )
+        expected = list(map(cluster.pseudo_labels, sides))
+    runs = [timed(lambda: list(map(cluster.pseudo_labels, sides))) for _ in range(3)]
+    row("Labels equal the CPU's", all(map(np.array_equal, runs[0][0], expected)))
+    row("Pseudo-labels at SYSU's size, s", sorted(seconds for _, seconds in runs)[1])
 
-    loop = loop_over(data, config, folder, default_device())
-    on_cpu, count = copy.deepcopy(loop.network).cpu(), config.batch.clusters * 2
-    batch = {m: side.read(slice(count), on_cpu.device) for m, side in loop.images.items()}
-    outputs = []
-    for network in (on_cpu, loop.network):
-        pooled = network.trunk({m: x.to(network.device) for m, x in batch.items()}, 2)
+
+def agreement(loop: Loop) -> None:
+    """The paths that training takes, against plain float32 on the CPU."""
+    network, batch, cpu = loop.network, loop.config.batch, torch.device("cpu")
+    start, plain = network.weights(), copy.deepcopy(network).cpu()
+    some = slice(batch.clusters * batch.images)
+    images = {m: side.read(some, cpu).contiguous() for m, side in loop.images.items()}
+    there = {m: side.to(network.device) for m, side in images.items()}
+    with torch.no_grad():
+        with mixed_precision(network.device):
+            embeddings = fold(network)(there)
+        row("Embeddings: cosine to the CPU's", cosine(embeddings, plain.eval()(images)))
+
+    def step(own: Network, given: Batch, **options: Any) -> torch.Tensor:
+        with mixed_precision(own.device, options.pop("mixed", False)):
+            return own.train().trunk(given, batch.groups, **options)
+
+    def gradients(own: Network, pooled: torch.Tensor) -> torch.Tensor:
         pooled.square().mean().backward()
-        gradient = torch.cat([weight.grad.ravel() for weight in network.trunk.parameters()])
-        outputs.append((pooled.detach().cpu().ravel(), gradient.cpu()))
-    for name, pair in zip(("Features", "Gradients"), zip(*outputs, strict=True), strict=True):
-        row(f"{name}: cosine to the CPU's", f"{torch.cosine_similarity(*pair, dim=0):.5f}")
+        found = [
+            weight.grad.ravel().clone() for weight in own.parameters() if weight.grad is not None
+        ]
+        own.zero_grad()
+        return torch.cat(found)
+
+    expected = gradients(plain, step(plain, images))
+    paths = {"torch's own kernels": partial(step, network, there)}
+    if network.device.type == "cuda":
+        paths["ours, replayed"] = lambda **options: Replay(
+            partial(step, network, there, triton=True, **options), network, ()
+        )()
+    for (name, path), mixed in product(paths.items(), (False, True)):
+        with repeatable(mixed):
+            found = cosine(gradients(network, path(mixed=mixed)), expected)
+        row(f"Gradients in {'bfloat16' if mixed else 'float32'}, {name}", found)
+    network.load_state_dict(start)
 
 
-def speed(data: Dataset, config: TrainConfig, folder: Path) -> None:
-    loop = loop_over(data, config, folder, default_device())
+def accuracy(loop: Loop, test: Dataset) -> None:
+    state, seconds = timed(partial(loop.run, lambda state: None))
+    loop.network.load_state_dict(state.chosen_weights)
+    bench = Bench(test, reid.Embedder(loop.network).embed_dataset(test))
+    scores = bench.run(settings(test)[0], "cosine").percent()
+    row("Rank-1 / mAP on walkers, which is synthetic", "{rank1:.1f} / {map:.1f}".format(**scores))
+    row(f"Its {state.epoch} epochs, s", seconds)
+    report_training(loop, np.median([record["train_seconds"] for record in state.history[1:]]))
+
+
+def report_training(loop: Loop, seconds: float) -> None:
+    batch = 2 * loop.config.batch.clusters * loop.config.batch.images
+    row(f"Training in batches of {batch}, images/s", batch * loop.steps / seconds)
+
+
+def epoch(loop: Loop, data: Dataset) -> None:
     other = copy.deepcopy(loop.network).to(memory_format=torch.contiguous_format)
-    labelling, first = loop.label([])
-    loop.train_epoch(1, labelling)  # compiles
+    (labelling, first), steps, loop.steps = loop.label([]), loop.steps, 3
+    row("Compiling, s", timed(partial(loop.train_epoch, 1, labelling))[1])
+    loop.steps = steps
     if loop.network.device.type == "cuda":  # any wait for the host within a step is now an error
         loop.progress = lambda task, done, total: torch.cuda.set_sync_debug_mode(
-            "error" if task == "Training" and done % loop.steps else "default"
+            "error" if task == "Training" and done % steps else "default"
         )
-    (labelling, record), labelled = timed(partial(loop.label, [first]))
     _, stepped = timed(partial(loop.train_epoch, 1, labelling))
-    batch = 2 * config.batch.clusters * config.batch.images
-    row("Training, images/s (target 5,000)", round(batch * loop.steps / stepped))
-    row("Embedding, images/s (target 20,000)", round(len(data) / record["embed_seconds"]))
+    (_, record), labelled = timed(partial(loop.label, [first]))
+    report_training(loop, stepped)
+    row("Embedding, images/s", len(data) / record["embed_seconds"])
+    row("Self-set clustering and matching, s", labelled - record["embed_seconds"])
+    row("A SYSU-sized epoch, s", labelled + stepped)
     # The plain loop is spared its dense Jaccard matrix, which needs Faiss.
-    labels = lambda rows: np.arange(len(rows)) % 395  # noqa: E731
-    _, plain = timed(partial(plain_epoch, data, config, other, labels, loop.steps))
-    row("An epoch: the plain loop's time over ours (target 4)", plain / (labelled + stepped))
-
-
-def accuracy(data: Dataset, config: TrainConfig, folder: Path) -> None:
-    loop, test = (
-        loop_over(data.for_training(), config, folder, default_device()),
-        data.for_testing(),
-    )
-    loop.network.load_state_dict(loop.run(lambda state: None).chosen_weights)
-    bench = Bench(test, reid.Embedder(loop.network).embed_dataset(test))
-    row("mAP on walkers, which is synthetic", 100 * bench.run(settings(test)[0], "cosine").map)
+    fixed = lambda rows: np.arange(len(rows)) % 395  # noqa: E731
+    _, plain = timed(partial(plain_epoch, data, loop.config, other, fixed, steps))
+    row("The plain loop's, s", plain)
+    row("Their ratio", plain / (labelled + stepped))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--weights", default="imagenet", help="or a .safetensors file, or random")
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     parser.add_argument("--rehearse", action="store_true", help="a tiny run, also on a CPU")
     flags = parser.parse_args()
     if not (flags.rehearse or torch.cuda.is_available()):
         parser.error("there is no GPU")
     tiny, people, scale = (REHEARSAL, 6, 0.005) if flags.rehearse else ({}, 96, 1)
     config = with_values(TrainConfig(), {"model.weights": flags.weights} | tiny)
+    header(torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU", "")
+    if "labels" in flags.only:
+        labels(scale)
     with tempfile.TemporaryDirectory() as scratch:
         data = read_dataset(render(Path(scratch, "data"), seed=1, train=people, test=people))
-        sides = (np.flatnonzero(data.column("modality") == m) for m in SYSU)
-        sized = [
-            np.resize(own, int(n * scale)) for own, n in zip(sides, SYSU.values(), strict=True)
-        ]
-        header(str(default_device()), "")
-        agreement(data.for_training(), config, Path(scratch, "a"), scale)
-        speed(
-            data.take(np.concatenate(sized)),
-            with_values(config, SYSU_EPOCH | tiny),
-            Path(scratch, "b"),
-        )
-        accuracy(data, replace(config, epochs=min(config.epochs, 30)), Path(scratch, "c"))
+        if "accuracy" in flags.only:
+            agreement(loop := loop_over(data.for_training(), config, Path(scratch, "walkers")))
+            accuracy(loop, data.for_testing())
+        if "epoch" in flags.only:
+            sides = ((np.flatnonzero(data.column("modality") == m), n) for m, n in SYSU.items())
+            sized = data.take(np.concatenate([np.resize(own, int(n * scale)) for own, n in sides]))
+            config = with_values(config, SYSU_EPOCH | tiny)
+            epoch(loop_over(sized, config, Path(scratch, "sized")), sized)
 
 
 if __name__ == "__main__":

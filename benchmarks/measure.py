@@ -10,6 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+REID = Path(sys.executable).with_name("reid")
+
 
 class Measured(NamedTuple):
     result: Any
@@ -44,9 +46,13 @@ def peer_module(file: Path) -> Any:
     return importlib.import_module(f"{package.__name__}.{file.stem}")
 
 
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
 def row(*cells: object) -> None:
     """Print one row of a Markdown table."""
-    texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    texts = (_figure(cell) if isinstance(cell, float) else str(cell) for cell in cells)
     print("|", " | ".join(texts), "|", flush=True)
 
 

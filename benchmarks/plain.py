@@ -23,7 +23,7 @@ def plain_epoch(
     label: Callable[[torch.Tensor], np.ndarray],
     steps: int,
 ) -> None:
-    size, batch = (config.model.height, config.model.width), config.batch
+    size, batch = config.model.size, config.batch
     resize, rng = transforms.Resize(size), np.random.default_rng(0)
     plain = transforms.Compose([resize, transforms.ToTensor()])
     jitter = [transforms.ColorJitter(0.5, 0.5, 0.5), transforms.RandomGrayscale(0.5)]
@@ -39,7 +39,7 @@ def plain_epoch(
             return torch.stack([transform(Image.open(file).convert("RGB")) for file in some])
 
         # Beside a GPU, the cores are free to load ahead.
-        workers = min(8, os.cpu_count()) if network.device.type == "cuda" else 0
+        workers = os.cpu_count() // 2 if network.device.type == "cuda" else 0
         loader = DataLoader(files, count, num_workers=workers, collate_fn=collate)
         return (images.to(network.device) for images in loader)
 

@@ -25,7 +25,7 @@ from distributed.serve.deployments import LOGGING
 from distributed.serve.launch import serving
 from reid.data.readers import read_dataset
 
-_TOKEN = "benchmark"
+TOKEN = "benchmark"
 
 
 @serve.deployment(num_replicas=1, logging_config=LOGGING, ray_actor_options={"num_cpus": 0})
@@ -41,9 +41,11 @@ def latencies(url: str, requests: list[httpx.Request], clients: int = 1) -> np.n
 
     def client(own: list[httpx.Request]) -> list[float]:
         connection, times = HTTPConnection(urlsplit(url).netloc), []
-        for request in own:
+        for one in own:
             start = time.perf_counter()
-            connection.request("POST", request.url.path, request.content, dict(request.headers))
+            connection.request(
+                one.method, one.url.raw_path.decode(), one.content, dict(one.headers)
+            )
             response = connection.getresponse()
             body = response.read()
             times.append(1000 * (time.perf_counter() - start))
@@ -57,17 +59,18 @@ def latencies(url: str, requests: list[httpx.Request], clients: int = 1) -> np.n
         )
 
 
-def post(path: str, **body: object) -> httpx.Request:
-    request = httpx.Request(
-        "POST", f"http://x{path}", headers={"Authorization": f"Bearer {_TOKEN}"}, **body
-    )
-    request.read()
-    return request
+def request(method: str, path: str, **body: object) -> httpx.Request:
+    headers = {"Authorization": f"Bearer {TOKEN}"}
+    (made := httpx.Request(method, f"http://x{path}", headers=headers, **body)).read()
+    return made
+
+
+post = partial(request, "POST")
 
 
 def main(model: Path, data: Path, size: int = 100_000, shards: int = 1) -> None:
     """A gallery of synthetic embeddings as wide as MODEL's, searched with DATA's images too."""
-    os.environ["REID_TOKEN"] = _TOKEN
+    os.environ["REID_TOKEN"] = TOKEN
     embedder = reid.Embedder.load(model)
     rows, queries = np.split(
         synthetic_features(size + 1000, embedder.network.dim, seed=6)[0], [size]
@@ -114,9 +117,9 @@ def main(model: Path, data: Path, size: int = 100_000, shards: int = 1) -> None:
                 (1000, "embeddings", by_embedding(queries)),
                 (64, "images", by_image(*files[:64])),
             )
-            for (count, name, request), direct in zip(batches, [library[0], *library], strict=True):
-                seconds = np.median(latencies(url, [request] * 7)) / 1000
-                both = measure(partial(latencies, url, [request] * 8, 2)).seconds / 8
+            for (count, name, batch), direct in zip(batches, [library[0], *library], strict=True):
+                seconds = np.median(latencies(url, [batch] * 7)) / 1000
+                both = measure(partial(latencies, url, [batch] * 8, 2)).seconds / 8
                 shares = (f"{direct / taken:.0%}" for taken in (seconds, both))
                 row(f"{count} {name}", round(count / direct), round(count / seconds), *shares)
 

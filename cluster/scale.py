@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 
 from cluster.centres import cluster_sums
@@ -12,7 +11,7 @@ from cluster.dbscan import dbscan
 from cluster.jaccard import jaccard_graph
 from cluster.labels import check_settings, first, nearest_rows
 from cluster.shards import Shards, one_shard
-from cluster.vectors import Floats, Ints, per_row, unit_rows
+from cluster.vectors import Floats, Ints, per_row, times, unit_rows
 
 K1_LADDER = (4, 6, 8, 11, 15, 20, 27, 36, 48, 64, 85, 113)
 EPS_LADDER = (0.4, 0.5, 0.6, 0.7)
@@ -69,9 +68,10 @@ def best_clustering(
     for rung in rungs:
         smoothing = first(found, k2 or max(2, round(rung / 5))).indices
         graph = jaccard_graph(rows, first(found, rung), smoothing, radii[-1], shards)
-        merits = []
+        merits, labels = [], np.empty(0, np.int64)
         for radius in radii:
-            labels = dbscan(graph.within(radius), min_samples)
+            if np.array_equal(labels, labels := dbscan(graph.within(radius), min_samples)):
+                continue
             score = silhouette(rows, labels)
             sizes = np.bincount(labels[labels >= 0])
             crowded = sizes[sizes > max(16, len(rows) / 20)].sum() / len(rows)
@@ -100,17 +100,16 @@ def silhouette(rows: Floats, labels: Ints) -> float:
     It lies between -1 and 1, and is 0 with fewer than two clusters. `labels` run from 0.
     """
     sums, sizes = cluster_sums(rows, labels)
-    sample = np.arange(len(rows))[:: -(-len(rows) // _SAMPLE) or 1]
-    inside = sample[labels[sample] >= 0]
+    sample = slice(None, None, -(-len(rows) // _SAMPLE) or 1)
+    inside = labels[sample][labels[sample] >= 0]
     if len(sizes) < 2 or not len(inside):
         return 0.0
-    totals = (torch.from_numpy(rows[inside]) @ torch.from_numpy(sums).T).numpy()
-    own = np.arange(len(inside)), labels[inside]
-    others = sizes[labels[inside]] - 1
+    totals = times(rows[sample], sums.T)[labels[sample] >= 0]
+    own, others = (np.arange(len(inside)), inside), sizes[inside] - 1
     within = (totals[own] - 1) / others.clip(1)
     totals /= sizes
     totals[own] = -np.inf
-    return float((margin(within, totals.max(axis=1)) * (others > 0)).sum() / len(sample))
+    return float((margin(within, totals.max(axis=1)) * (others > 0)).sum() / len(labels[sample]))
 
 
 def margin(own: Floats, rival: Floats) -> Floats:

@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from reid.cli.compose import compose
 from reid.data.sample import render
+from reid.models.network import default_device
 from reid.run.prepare import prepared
 from reid.run.results import write_results
 from reid.training.labelling import local_labeller
@@ -56,9 +57,8 @@ def shared():
 
 
 def loop_of(run, labeller=None):
-    return Loop(
-        run.config, run.network, run.images, labeller or local_labeller(run.config, run.images)
-    )
+    labeller = labeller or local_labeller(run.config, run.images)
+    return Loop(run.config, run.network.to(default_device()), run.images, labeller)
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ def test_the_gpu_script_runs_without_ray_faiss_hydra_or_typer():
     )
     output = subprocess.check_output([sys.executable, "-c", code, "--rehearse"], text=True)
     assert "| Labels equal the CPU's | True |" in output
-    assert "| mAP on walkers" in output
+    assert "| Their ratio" in output
 
 
 @on_gpu

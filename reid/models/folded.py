@@ -5,44 +5,43 @@ from itertools import chain
 from typing import Any, cast
 
 import torch
-from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+from timm.models.resnet import ResNet
 from torch import Tensor, nn
 from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from reid.models.layers import NonLocal
 from reid.models.network import Network, precision
+from reid.models.resnet import plain_layers, stages
 
-_LAYERS = nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.Identity
-_PLAIN = {*_LAYERS, nn.Sequential, BasicBlock, Bottleneck, NonLocal}
 _ONEDNN = torch.ops.mkldnn
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in get_cpu_capability()
-_PADDED = 8  # the narrowest matrix that tensor cores multiply
 
 
 @torch.no_grad()
 def fold(network: Network, mixed: bool = True) -> Network:
     """A quicker `network.eval()`, valid until the backbone's weights change.
 
-    Other backbones, and ResNets with further parts, stay as they are.
+    Other backbones, and blocks with further parts, stay as they are.
     """
     shared = {id(tensor): tensor for tensor in chain(network.parameters(), network.buffers())}
     folded, dtype = copy.deepcopy(network, shared).eval(), precision(network.device, mixed)
     resnet, stems = folded.trunk.backbone, cast(Any, folded.trunk.stems)
     if not isinstance(resnet, ResNet):
         return folded
-    stages: Any = resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4
-    parts = {type(part) for whole in (*stems.values(), *stages) for part in whole.modules()}
-    if parts - _PLAIN or not all(type(stem[0]) is nn.Conv2d for stem in stems.values()):
-        return folded
-    for name, (conv, norm, *pool) in stems.items():
-        stems[name] = nn.Sequential(_Layer(conv, norm, dtype), *pool)
-    resnet.act1 = nn.Identity()
-    for stage in stages:
+    if type(resnet.act1) is nn.ReLU and all(map(_is_plain_stem, stems.values())):
+        for name, (conv, norm, *pool) in stems.items():
+            stems[name] = nn.Sequential(_Layer(conv, norm, dtype), *pool)
+        resnet.act1 = nn.Identity()
+    for stage in stages(resnet):
         for name, block in stage.named_children():
-            setattr(stage, name, _Block(block, dtype))
+            if plain_layers(block):
+                setattr(stage, name, _Block(block, dtype))
     return folded
+
+
+def _is_plain_stem(stem: nn.Sequential) -> bool:
+    return (type(stem[0]), type(stem[1])) == (nn.Conv2d, nn.BatchNorm2d)
 
 
 def _merged(conv: Any, norm: Any) -> tuple[Tensor, Tensor]:
@@ -83,8 +82,7 @@ class _Layer(nn.Module):
 class _Block(nn.Module):
     def __init__(self, block: Any, dtype: torch.dtype) -> None:
         super().__init__()
-        parts, shift = dict(block.named_children()), 0
-        *first, last = ((parts[f"conv{n}"], parts[f"bn{n}"]) for n in "123" if f"bn{n}" in parts)
+        (*first, last), shift = plain_layers(block), 0
         self.downsample: Any = nn.Identity()
         if block.downsample is not None:  # its bias joins the last layer's, to save a pass
             self.downsample, norm = block.downsample[-2:]
@@ -92,28 +90,7 @@ class _Block(nn.Module):
             self.downsample.weight = nn.Parameter(weight.to(dtype), requires_grad=False)
         self.first = nn.Sequential(*(_Layer(*pair, dtype) for pair in first))
         self.last = _Layer(*last, dtype, shift)
-        self.after = _NonLocal(block.non_local, dtype) if "non_local" in parts else nn.Identity()
+        self.non_local = getattr(block, "non_local", None)
 
     def forward(self, maps: Tensor) -> Tensor:
-        return self.after(self.last(self.first(maps), self.downsample(maps)))
-
-
-class _NonLocal(nn.Module):
-    """Two thin matrix products, the second added in place."""
-
-    def __init__(self, layer: NonLocal, dtype: torch.dtype) -> None:
-        super().__init__()
-        # The rows after the third give the constant 1, which carries the norm's shift.
-        assert layer.project.bias is not None
-        self._project = F.pad(layer.project.weight.flatten(1), (0, 0, 0, _PADDED - 3)).to(dtype)
-        self._bias = F.pad(layer.project.bias, (0, _PADDED - 3), value=1).to(dtype)
-        scale, shift = _merged(layer.expand, layer.norm)
-        self._expand = self._project.new_zeros(self._project.shape)
-        self._expand[0], self._expand[3] = scale.flatten(), shift
-
-    def forward(self, maps: Tensor) -> Tensor:
-        rows = maps.movedim(1, -1).view(len(maps), -1, maps.shape[1])
-        thin = F.linear(rows, self._project, self._bias)
-        thin[..., 0] *= (thin[..., 1] * thin[..., 2]).mean(dim=1, keepdim=True)
-        rows.flatten(0, 1).addmm_(thin.flatten(0, 1), self._expand)
-        return maps
+        return self.last(self.first(maps), self.downsample(maps))

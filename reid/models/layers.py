@@ -1,8 +1,12 @@
 """The parts that AGW (Ye et al., TPAMI 2021) adds to a ResNet."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+_PADDED = 8  # the narrowest matrix that tensor cores multiply
 
 
 class NonLocal(nn.Module):
@@ -18,20 +22,58 @@ class NonLocal(nn.Module):
         self.norm = nn.BatchNorm2d(channels)
         nn.init.zeros_(self.norm.weight)
 
-    def forward(self, maps: Tensor) -> Tensor:
-        rows = maps.movedim(1, -1)  # convolutions this thin are slow, unlike the same as products
-        thin = F.linear(rows, self.project.weight.flatten(1), self.project.bias)
-        query, key, value = thin.split(1, dim=3)
+    def forward(self, maps: Tensor, groups: int = 1) -> Tensor:
+        rows, project = maps.movedim(1, -1).flatten(1, 2), self.project.weight.flatten(1)
+        thin = F.linear(rows, F.pad(project, (0, 0, 0, _PADDED - 3)))
+        query, key, value = (thin[..., :3].float() + self.project.bias).split(1, dim=2)
         # With no softmax, (query key^T) value = query (key^T value): no positions-squared matrix.
-        attended = query * (key * value).mean(dim=(1, 2), keepdim=True)
-        expanded = attended * self.expand.weight.flatten() + self.expand.bias
-        return maps + self.norm(expanded.to(maps.dtype).movedim(-1, 1))
+        attended = query * (key * value).mean(dim=1, keepdim=True)
+        attended, line = self._normed(attended.reshape(groups, -1, 1))
+        left = F.pad(F.pad(attended, (0, 1), value=1), (0, _PADDED - 2)).view(thin.shape)
+        right = F.pad(line, (0, 0, 0, _PADDED - 2)).repeat_interleave(
+            maps.shape[0] // groups, dim=0
+        )
+        return torch.baddbmm(rows, left, right).unflatten(1, maps.shape[2:]).movedim(-1, 1)
+
+    def _normed(self, attended: Tensor) -> tuple[Tensor, Tensor]:
+        """`expand` then `norm`, as a slope and an offset for each channel: (groups, 2, channels).
+
+        Every channel is a multiple of one number, so its statistics follow from that number's.
+        """
+        norm: Any = self.norm
+        weight, bias, count = self.expand.weight.view(1, 1, -1), self.expand.bias, attended.shape[1]
+        if self.training:
+            spread, middle = torch.var_mean(attended, dim=1, correction=0, keepdim=True)
+            attended, variance, offset = attended - middle, spread * weight * weight, 0
+            with torch.no_grad():
+                norm.running_mean.lerp_((middle * weight + bias).mean(dim=(0, 1)), norm.momentum)
+                unbiased = variance.mean(dim=(0, 1)) * count / (count - 1)
+                norm.running_var.lerp_(unbiased, norm.momentum)
+        else:
+            variance, offset = norm.running_var.view(1, 1, -1), bias - norm.running_mean
+        scale = norm.weight * (variance + norm.eps).rsqrt()
+        return attended, torch.cat([weight * scale, norm.bias + offset * scale], dim=1)
+
+
+class _Cubes(torch.autograd.Function):
+    """Each row's mean cube, in a third of the passes that autograd would take."""
+
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor) -> Tensor:
+        positive = maps.movedim(1, -1).relu()
+        ctx.save_for_backward(squares := positive * positive)
+        return positive.mul_(squares).mean(dim=2, keepdim=True).movedim(-1, 1)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        (squares,) = ctx.saved_tensors
+        slopes = gradients[0].movedim(1, -1).contiguous() * (3 / squares.shape[2])
+        return (squares * slopes).movedim(-1, 1)
 
 
 def stripe_gem(maps: Tensor, stripes: int) -> Tensor:
     """`stripe_mean`, as the generalised mean of power 3."""
-    maps = maps.relu()
-    return (stripe_mean(maps * maps * maps, stripes) + 1e-12).pow(1 / 3)
+    return (stripe_mean(_Cubes.apply(maps), stripes) + 1e-12).pow(1 / 3)
 
 
 def stripe_mean(maps: Tensor, stripes: int) -> Tensor:

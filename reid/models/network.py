@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -13,8 +14,9 @@ from cluster.codes import has_bfloat16
 from cluster.errors import require
 from reid.config import ModelConfig
 from reid.data.table import MODALITIES, VISIBLE
+from reid.models import resnet
 from reid.models.anfi import Head
-from reid.models.layers import NonLocal, stripe_gem, stripe_mean
+from reid.models.layers import stripe_gem, stripe_mean
 from reid.models.norm import GroupedNorm
 
 Batch = Mapping[str, Tensor]
@@ -35,6 +37,11 @@ def mixed_precision(device: torch.device, enabled: bool = True) -> torch.autocas
     return torch.autocast(device.type, torch.bfloat16, precision(device, enabled) != torch.float32)
 
 
+def repeatable(mixed: bool) -> AbstractContextManager[None]:
+    """A GPU's convolutions give the same sums every time; and, unless `mixed`, in true float32."""
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=mixed)
+
+
 class Trunk(nn.Module):
     """Images to pooled features. A ResNet becomes AGW: a stem per modality, and last stride 1."""
 
@@ -47,16 +54,18 @@ class Trunk(nn.Module):
         for name in ("mean", "std"):
             values = torch.tensor(backbone.pretrained_cfg[name]).view(1, 3, 1, 1)
             self.register_buffer(name, values)
-        stem = _adapt_resnet(backbone, config) if isinstance(backbone, ResNet) else nn.Identity()
+        stem = resnet.adapt(backbone, config) if isinstance(backbone, ResNet) else nn.Identity()
         self.stems = nn.ModuleDict({modality: copy.deepcopy(stem) for modality in MODALITIES})
 
-    def forward(self, batch: Batch, groups: int = 1) -> Tensor:
+    def forward(self, batch: Batch, groups: int = 1, triton: bool = False) -> Tensor:
         """With `groups`, each modality has as many images, and batch norm sees them in parts."""
-        if groups == 1:
+        if not self.training:
             return self.pool(self.streams(batch))
-        with GroupedNorm(groups):
+        with (grouped := GroupedNorm(groups, triton)):
             parts = zip(*(stream.chunk(groups) for stream in self.streams(batch)), strict=True)
-            pooled = self.pool([part for group in parts for part in group])
+            pooled = self.pool([part for group in parts for part in group], grouped)
+        if groups == 1:
+            return pooled
         return pooled.unflatten(0, (groups, len(batch), -1)).transpose(0, 1).flatten(0, 2)
 
     def streams(self, batch: Batch) -> list[Tensor]:
@@ -67,8 +76,12 @@ class Trunk(nn.Module):
             for modality, images in batch.items()
         ]
 
-    def pool(self, streams: list[Tensor]) -> Tensor:
-        maps = self.backbone.forward_features(torch.cat(streams) if streams[1:] else streams[0])
+    def pool(self, streams: list[Tensor], grouped: GroupedNorm | None = None) -> Tensor:
+        maps = torch.cat(streams) if streams[1:] else streams[0]
+        if isinstance(self.backbone, ResNet):
+            maps = resnet.features(self.backbone, maps, grouped)
+        else:
+            maps = self.backbone.forward_features(maps)
         if maps.ndim == 3:  # a transformer's tokens
             rows = self.backbone.patch_embed.grid_size[0]
             maps = maps[:, getattr(self.backbone, "num_prefix_tokens", 0) :]
@@ -83,33 +96,6 @@ class Trunk(nn.Module):
         # GeM needs the non-negative maps that a ResNet ends in; other backbones are averaged.
         pool = stripe_gem if isinstance(self.backbone, ResNet) else stripe_mean
         return pool(maps, self.config.stripes)
-
-
-def _adapt_resnet(resnet: Any, config: ModelConfig) -> nn.Module:
-    """Change `resnet` in place, and return the stem that is taken off it."""
-    if config.non_local:
-        for stage, count in ((resnet.layer2, 2), (resnet.layer3, 3)):
-            for place in range(max(0, len(stage) - count), len(stage)):
-                norms = [m for m in stage[place].modules() if isinstance(m, nn.BatchNorm2d)]
-                stage[place].add_module("non_local", NonLocal(norms[-1].num_features))
-                stage[place].register_forward_hook(_apply_non_local)
-    if config.stages == 3:
-        resnet.layer4 = nn.Identity()
-    for module in getattr(resnet, f"layer{config.stages}").modules():
-        if isinstance(module, nn.Conv2d):
-            module.stride = (1, 1)
-        elif isinstance(module, nn.AvgPool2d):  # the shortcut of the "d" variants
-            module.kernel_size = module.stride = 1
-    stem = nn.Sequential(resnet.conv1, resnet.bn1)
-    resnet.conv1 = resnet.bn1 = nn.Identity()
-    if type(resnet.act1) is nn.ReLU and type(resnet.maxpool) is nn.MaxPool2d:
-        stem.append(resnet.maxpool)  # they commute, and this leaves the ReLU a quarter of the work
-        resnet.maxpool = nn.Identity()
-    return stem
-
-
-def _apply_non_local(block: Any, inputs: object, maps: Tensor) -> Tensor:
-    return block.non_local(maps)
 
 
 class Network(nn.Module):

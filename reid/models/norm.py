@@ -13,46 +13,58 @@ class GroupedNorm(TorchFunctionMode):
     """Within this context, any backbone's batch norm treats a batch as `groups` equal parts.
 
     The running statistics follow the mean over the groups.
+
+    Attributes:
+        triton: Whether to use `kernels`, which need a GPU.
     """
 
-    def __init__(self, groups: int) -> None:
+    def __init__(self, groups: int = 1, triton: bool = False) -> None:
         super().__init__()
-        self.groups = groups
+        self.groups, self.triton = groups, triton
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func is F.batch_norm:
-            return _batch_norm(self.groups, *args, **(kwargs or {}))
+            return self._apply(*args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))
 
+    def with_relu(self, norm: Any, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        """A training `nn.BatchNorm2d`, then the shortcut, then a ReLU."""
+        if not self._has_kernel(maps):
+            return (norm(maps) if shortcut is None else norm(maps).add_(shortcut)).relu_()
+        running = norm.running_mean, norm.running_var, norm.momentum, norm.eps
+        return self._kernel(maps, norm.weight, norm.bias, shortcut, True, self.groups, running)
 
-def _batch_norm(
-    groups: int,
-    maps: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> Tensor:
-    options = weight, bias, training, momentum, eps
-    if not training:
-        return F.batch_norm(maps, mean, variance, *options)
-    if not torch.compiler.is_compiling():
+    def _apply(
+        self,
+        maps: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        training: bool,
+        momentum: float,
+        eps: float,
+    ) -> Tensor:
+        options, groups = (weight, bias, training, momentum, eps), self.groups
+        if training and weight is not None and self._has_kernel(maps):
+            running = mean, variance, momentum, eps
+            return self._kernel(maps, weight, bias, None, False, groups, running)
+        if not training or groups == 1:
+            return F.batch_norm(maps, mean, variance, *options)
         means, variances = ([one.clone() for _ in range(groups)] for one in (mean, variance))
         parts = zip(maps.chunk(groups), means, variances, strict=True)
         normed = torch.cat([F.batch_norm(part, m, v, *options) for part, m, v in parts])
         mean.copy_(torch.stack(means).mean(dim=0))
         variance.copy_(torch.stack(variances).mean(dim=0))
         return normed
-    # The same, as arithmetic that the compiler fuses with its neighbours.
-    values = maps.movedim(1, -1).reshape(groups, -1, maps.shape[1]).float()
-    spread, middle = torch.var_mean(values, dim=1, correction=0, keepdim=True)
-    unbiased = spread.detach() * values.shape[1] / (values.shape[1] - 1)
-    mean.lerp_(middle.detach().mean(dim=(0, 1)), momentum)
-    variance.lerp_(unbiased.mean(dim=(0, 1)), momentum)
-    normed = (values - middle) * (spread + eps).rsqrt() * weight + bias
-    return normed.to(maps.dtype).view(maps.movedim(1, -1).shape).movedim(-1, 1)
+
+    def _has_kernel(self, maps: Tensor) -> bool:
+        return self.triton and maps.ndim == 4 and maps.shape[1] % 16 == 0
+
+    @staticmethod
+    def _kernel(*arguments: Any) -> Tensor:
+        from reid.models.kernels import Norm  # Triton comes only with torch's GPU builds
+
+        return Norm.apply(*arguments)

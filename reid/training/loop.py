@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,11 +17,12 @@ from reid.data.cache import CachedImages
 from reid.losses.objective import Objective, Targets
 from reid.models.embedder import batch_size, embed_batches
 from reid.models.folded import fold
-from reid.models.network import Network, mixed_precision
+from reid.models.network import Network, mixed_precision, repeatable
 from reid.progress import Progress, silent
 from reid.training.checkpoint import Checkpoint, Record
 from reid.training.labelling import Labeller, Labelling
 from reid.training.optimiser import Optimiser
+from reid.training.replay import Replay
 from reid.training.sampler import BatchSampler
 from reid.training.team import Team
 
@@ -66,17 +66,10 @@ class Loop:
             network.keep_one_stem(*images)
         self.optimiser = Optimiser(network, config.optimiser, config.epochs)
         self._readers = {m: side.reader(network.device) for m, side in images.items()}
-        self._trunk: Callable[..., Tensor] = team.parallel(network.trunk)
-        self._augment: Callable[..., Tensor] = augment
-        if config.optimiser.compile and network.device.type == "cuda":
-            self.compile()
+        self._compiled = config.optimiser.compile and network.device.type == "cuda"
+        self._replays: dict[float, Replay] = {}
         batch = len(images) * config.batch.clusters * config.batch.images
         self.steps = config.steps or -(-sum(map(len, images.values())) // batch)
-
-    def compile(self, **options: Any) -> None:
-        """Fuse the many small operations of a step; `options` are `torch.compile`'s."""
-        calls: tuple[Any, ...] = self._trunk, self._augment
-        self._trunk, self._augment = (torch.compile(c, dynamic=False, **options) for c in calls)
 
     def run(self, report: Reporter, resume: Checkpoint | None = None) -> Checkpoint:
         """Train to `config.epochs`, from the start or from a checkpoint. Returns the last one."""
@@ -119,21 +112,22 @@ class Loop:
         objective = Objective(loss, targets, self.network.head, config.batch.images)
         generator, totals = torch.Generator(self.network.device), on_device(0.0)
         self.network.train()
-        for step, rng in enumerate(rngs):
-            chosen = {m: rows[step] for m, rows in batches.items()}
-            labels = {m: clusters[m][rows] for m, rows in chosen.items()}
-            generator.manual_seed(int(rng.integers(2**62)))
-            embeddings = self._forward(chosen, changes, generator)
-            terms = objective(embeddings, labels, generator)
-            terms["loss"].backward()
-            self.optimiser.step(epoch - 1 + step / self.steps, _SPARSE_PACE if sparse else 1)
-            if sparse:
-                self.network.tie_stems()
-            objective.remember(embeddings, labels)
-            totals = totals + torch.stack(list(terms.values())).detach()
-            self.progress(
-                "Training", (epoch - 1) * self.steps + step + 1, config.epochs * self.steps
-            )
+        with repeatable(config.optimiser.mixed_precision):
+            for step, rng in enumerate(rngs):
+                chosen = {m: rows[step] for m, rows in batches.items()}
+                labels = {m: clusters[m][rows] for m, rows in chosen.items()}
+                generator.manual_seed(int(rng.integers(2**62)))
+                embeddings = self._forward(chosen, changes, generator)
+                terms = objective(embeddings, labels, generator)
+                terms["loss"].backward()
+                self.team.sum_gradients(self.network.trunk)
+                self.optimiser.step(epoch - 1 + step / self.steps, _SPARSE_PACE if sparse else 1)
+                if sparse:
+                    self.network.tie_stems()
+                objective.remember(embeddings, labels)
+                totals = totals + torch.stack(list(terms.values())).detach()
+                done = (epoch - 1) * self.steps + step + 1
+                self.progress("Training", done, config.epochs * self.steps)
         if not totals.isfinite().all():
             raise DivergedError(epoch)
         self.team.average_statistics(self.network.trunk, config.batch.groups)
@@ -146,15 +140,26 @@ class Loop:
     ) -> dict[str, Tensor]:
         """Embed this worker's share of the batch, and return the embeddings of all of it."""
         count, groups = len(next(iter(chosen.values()))), self.config.batch.groups
-        share, batch = self.team.share(count, groups), {}
+        share, inputs = self.team.share(count, groups), []
         for modality, rows in chosen.items():
             images = self._readers[modality](rows[share])
-            dice = Dice.throw(count, share, images.shape[2:], generator)
-            batch[modality] = self._augment(images, modality, changes, *dice)
-        with mixed_precision(self.network.device, self.config.optimiser.mixed_precision):
-            pooled = self._trunk(batch, (share.stop - share.start) * groups // count)
-        pooled = torch.cat([self.team.gather(p, count, groups) for p in pooled.chunk(len(batch))])
-        return dict(zip(chosen, self.network.finish(pooled).chunk(len(batch)), strict=True))
+            inputs += [images, *Dice.throw(count, share, images.shape[2:], generator)]
+
+        def pool(*given: Tensor) -> Tensor:
+            batch = {
+                modality: augment(given[3 * at], modality, changes, *given[3 * at + 1 : 3 * at + 3])
+                for at, modality in enumerate(chosen)
+            }
+            with mixed_precision(self.network.device, self.config.optimiser.mixed_precision):
+                own = (share.stop - share.start) * groups // count
+                return self.network.trunk(batch, own, self._compiled)
+
+        if self._compiled and changes.polarity not in self._replays:  # nothing else changes
+            self._replays.clear()
+            self._replays[changes.polarity] = Replay(pool, self.network.trunk, inputs)
+        pooled = self._replays.get(changes.polarity, pool)(*inputs)
+        pooled = torch.cat([self.team.gather(p, count, groups) for p in pooled.chunk(len(chosen))])
+        return dict(zip(chosen, self.network.finish(pooled).chunk(len(chosen)), strict=True))
 
     def label(self, history: list[Record]) -> tuple[Labelling, Record]:
         """Embed and label every image, after the epochs in `history`."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 
 @dataclass(frozen=True)
@@ -21,29 +20,32 @@ class Team:
         start, stop = (groups * rank // self.size for rank in (self.rank, self.rank + 1))
         return slice(start * count // groups, stop * count // groups)
 
-    def parallel(self, module: nn.Module) -> nn.Module:
-        """`module`, with its gradients averaged over the workers."""
-        if self.size == 1:
-            return module
-        return DistributedDataParallel(module, broadcast_buffers=False)
-
     def gather(self, share: Tensor, count: int, groups: int | None = None) -> Tensor:
         """All `count` rows, from each worker's share.
 
-        Every worker then computes the same loss. Gradients reach only its own share, and are
-        scaled so that their average over the workers is the gradient of that loss.
+        Every worker then computes the same loss. Gradients reach only its own share, so their
+        sum over the workers is the gradient of that loss.
         """
         if self.size == 1:
             return share
         rows = share.new_zeros((count, *share.shape[1:]))
         rows[self.share(count, groups)] = share.detach()
         dist.all_reduce(rows)
-        rows[self.share(count, groups)] += (share - share.detach()) * self.size
+        rows[self.share(count, groups)] += share - share.detach()
         return rows
 
     def total(self, value: Tensor) -> Tensor:
         """The sum of every worker's `value`."""
         return self.gather(value[None], self.size).sum(dim=0)
+
+    def sum_gradients(self, module: nn.Module) -> None:
+        if self.size > 1:
+            gradients = [weight.grad for weight in module.parameters() if weight.grad is not None]
+            dist.all_reduce(flat := torch.cat([one.ravel() for one in gradients]))
+            for own, total in zip(
+                gradients, flat.split([g.numel() for g in gradients]), strict=True
+            ):
+                own.copy_(total.view(own.shape))
 
     @torch.no_grad()
     def average_statistics(self, module: nn.Module, groups: int) -> None:

@@ -14,7 +14,7 @@ from reid.cli.compose import compose
 from reid.run.prepare import prepared
 
 VICTIMS = "RayTrainWorker", "_Shard", "Mailbox", "TrainController", "raylet", "driver"
-SETTINGS = "epochs=10", "steps=10"
+SETTINGS = "epochs=20", "steps=12"
 
 
 @pytest.mark.ray
@@ -44,14 +44,19 @@ def test_five_kills_end_in_the_weights_of_an_unbroken_run(
                         return process
             time.sleep(0.05)
 
+    def saved_epoch():
+        return max((int(p.name[6:]) for p in tmp_path.glob("run/checkpoints/epoch-*")), default=0)
+
     for kind in rng.sample(VICTIMS, 5):
-        find("RayTrainWorker")
-        time.sleep(rng.uniform(0, 7))
+        # One kill in three falls while workers start; the others within some later epoch.
+        after, pause = (saved_epoch() + 1, 1) if rng.random() < 2 / 3 else (0, 6)
+        while find("RayTrainWorker") and saved_epoch() < after:
+            time.sleep(0.05)
+        time.sleep(rng.uniform(0, pause))
         (victim := find(kind)).kill()
-        print(
-            f"killed {kind} with {sorted(p.name for p in tmp_path.glob('run/checkpoints/e*'))[-1:]}"
-        )
+        print(f"killed {kind} after epoch {saved_epoch()}")
         psutil.wait_procs([victim], 1) if kind != "driver" else driver.wait()
+    assert saved_epoch()
     if driver.wait(400):
         host.run(*command)
     with prepared(compose([*settings, f"output={tmp_path}/plain"])) as run:

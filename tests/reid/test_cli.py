@@ -191,11 +191,16 @@ def test_a_damaged_test_image_is_an_error_in_evaluation(walkers, finished, tmp_p
 
 
 @pytest.mark.slow
-def test_onnx_runtime_matches_torch(finished, walkers, tmp_path):
-    result = call("export", "--model", finished.model, "--output", file := tmp_path / "m.onnx")
+@pytest.mark.parametrize("extras", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_onnx_runtime_matches_torch(finished, prepare, make_loop, walkers, tmp_path, extras):
+    model = tmp_path if extras else finished.model
+    if extras:
+        make_loop(run := prepare("model.non_local=true", "model.mirror=true")).run(lambda _: None)
+        reid.Embedder(run.network).save(model)
+    result = call("export", "--model", model, "--output", file := tmp_path / "m.onnx")
     assert result.exit_code == 0, result.exception
     assert str(Path.cwd()).encode() not in file.read_bytes()
-    session, embedder = onnxruntime.InferenceSession(file), reid.Embedder.load(finished.model)
+    session, embedder = onnxruntime.InferenceSession(file), reid.Embedder.load(model)
     pictures = [Image.open(path) for path in sorted(walkers.glob("cam1/*/0001.jpg"))[:3]]
     for size, count in (((24, 48), 3), ((57, 131), 1), ((20, 40), 2)):
         images = np.stack([picture.resize(size) for picture in pictures[:count]])

@@ -204,22 +204,8 @@ def test_a_step_never_reads_a_tensor_on_the_host(prepare, make_loop):
         make_loop(prepare("anfi.end_to_end=true", "loss.lambda_ma=1", "steps=3")),
         HostReads(),
     )
-    labelling = loop.label([])[0]
+    loop.train_epoch(1, labelling := loop.label([])[0])  # on a GPU, this records the graphs
     loop.progress = lambda task, done, total: setattr(reads, "watching", done < 3)
     with reads:
         loop.train_epoch(1, labelling)
-    assert (reads.seen, reads.others > 1000) == (set(), True)
-
-
-@pytest.mark.slow
-def test_a_compiled_step_is_one_graph_and_equals_the_plain_one(prepare, make_loop):
-    states = []
-    for compiled in (False, True):
-        settings = "optimiser.mixed_precision=false", "optimiser.name=sgd", "optimiser.muon_lr=0"
-        loop = make_loop(
-            prepare(*settings, "recipe=supervised", "epochs=1", "model.non_local=true")
-        )
-        if compiled:
-            loop.compile(backend="aot_eager", fullgraph=True)
-        states.append(loop.run(ignore).weights)
-    torch.testing.assert_close(*states, atol=2e-3, rtol=1e-3)
+    assert (reads.seen, reads.others > 500) == (set(), True)

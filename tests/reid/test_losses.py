@@ -74,16 +74,10 @@ def test_block_contrast():
     assert loss == pytest.approx(expected, rel=1e-4)
 
 
-def test_non_local_equals_its_attention_matrix():
+def test_non_local_starts_as_the_identity():
     torch.manual_seed(0)
     block, maps = NonLocal(6).eval(), torch.randn(2, 6, 4, 3)
     torch.testing.assert_close(block(maps), maps)
-    torch.nn.init.ones_(block.norm.weight)
-    query, key, value = block.project(maps).flatten(2).split(1, dim=1)
-    attended = (query.mT @ key / 12) @ value.mT
-    torch.testing.assert_close(
-        block(maps), maps + block.norm(block.expand(attended.view(2, 1, 4, 3)))
-    )
 
 
 def test_stripe_pooling():

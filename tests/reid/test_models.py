@@ -98,7 +98,13 @@ def test_a_damaged_model_is_refused(finished, tmp_path, change, message):
 @pytest.mark.parametrize("one_dnn", [folded._HAS_ONEDNN, False])
 @pytest.mark.parametrize(
     ("backbone", "stages", "is_folded"),
-    [("resnet18", 3, True), ("resnet26", 4, True), ("resnet10t", 4, False), ("test_vit", 4, False)],
+    [
+        ("resnet18", 3, True),
+        ("resnet26", 4, True),
+        ("seresnet18", 4, False),
+        ("resnet10t", 4, True),
+        ("test_vit", 4, False),
+    ],
 )
 def test_a_folded_network_embeds_as_the_plain_one(
     backbone, stages, is_folded, one_dnn, monkeypatch

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from safetensors.torch import load_file, save_file
 
 from reid.cli.compose import compose
+from reid.models.network import default_device
 from reid.run.prepare import prepared
 from reid.training.labelling import local_labeller
 from reid.training.loop import Loop
@@ -27,9 +28,8 @@ def weights_after_ten_steps(run, team):
         }
         return local_labeller(run.config, run.images)(whole, hints)
 
-    return (
-        Loop(run.config, run.network, run.images, label, team=team).run(lambda state: None).weights
-    )
+    loop = Loop(run.config, run.network.to(default_device()), run.images, label, team=team)
+    return loop.run(lambda state: None).weights
 
 
 def work(rank, folder, *settings):

@@ -1,0 +1,85 @@
+"""Grouped norms against torch's. Run as a script, this checks the Triton kernels."""
+
+import copy
+import os
+import subprocess
+import sys
+from itertools import product
+
+import pytest
+import torch
+
+from reid.models.layers import NonLocal, stripe_gem, stripe_mean
+from reid.models.norm import GroupedNorm
+
+
+def assert_alike(module, inputs, ours, theirs):
+    """The outputs, every gradient, and the running statistics."""
+    results = []
+    for call in (ours, theirs):
+        own, given = copy.deepcopy(module), [one.clone().requires_grad_() for one in inputs]
+        output = call(own, *given)
+        output.backward(torch.arange(output.numel()).to(output).sin().view(output.shape))
+        leaves = *given, *own.parameters()
+        gradients = [torch.zeros_like(one) if one.grad is None else one.grad for one in leaves]
+        results.append([output, *gradients, *(b for b in own.buffers() if b.is_floating_point())])
+    torch.testing.assert_close(*results, atol=2e-4, rtol=1e-3)
+
+
+def shaken(module):
+    for values in (*module.parameters(), *(b for b in module.buffers() if b.is_floating_point())):
+        values.data += 0.3 * torch.rand_like(values)
+    return module
+
+
+def check_kernels(device):
+    torch.manual_seed(0)
+    shapes = (2, (4, 48, 5, 3)), (1, (3, 256, 11, 9)), (3, (6, 64, 1, 1))
+    for (groups, shape), ending in product(shapes, ("none", "relu", "shortcut")):
+
+        def call(norm, maps, shortcut, triton, groups=groups, ending=ending):
+            with (grouped := GroupedNorm(groups, triton)):
+                if ending == "none":
+                    return norm(maps)
+                return grouped.with_relu(norm, maps, shortcut if ending == "shortcut" else None)
+
+        assert_alike(
+            shaken(torch.nn.BatchNorm2d(shape[1], eps=0.1)).to(device),
+            torch.randn(2, *shape, device=device) + 1,
+            lambda *given: call(*given, True),
+            lambda *given: call(*given, False),
+        )
+
+
+@pytest.mark.slow
+def test_the_kernels_equal_torchs_norm():
+    pytest.importorskip("triton")
+    interpreted = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, __file__], env=os.environ | interpreted, check=True)
+
+
+@pytest.mark.parametrize(("training", "groups"), [(True, 1), (True, 2), (False, 1)])
+def test_non_local_equals_its_definition(training, groups):
+    def defined(block, maps):
+        query, key, value = block.project(maps).flatten(2).split(1, dim=1)
+        attended = ((query.mT @ key / 12) @ value.mT).view(4, 1, 4, 3)
+        with GroupedNorm(groups):
+            return maps + block.norm(block.expand(attended))
+
+    torch.manual_seed(0)
+    block = shaken(NonLocal(8)).train(training)
+    assert_alike(block, [torch.randn(4, 8, 4, 3)], lambda own, maps: own(maps, groups), defined)
+
+
+def test_gem_equals_its_definition():
+    torch.manual_seed(0)
+    assert_alike(
+        torch.nn.Identity(),
+        [torch.randn(2, 5, 6, 7)],
+        lambda _, maps: stripe_gem(maps, 4),
+        lambda _, maps: (stripe_mean(maps.relu() ** 3, 4) + 1e-12) ** (1 / 3),
+    )
+
+
+if __name__ == "__main__":
+    check_kernels("cuda" if torch.cuda.is_available() else "cpu")
