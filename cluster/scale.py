@@ -22,6 +22,7 @@ _FIRST_LEAN, _LATER_LEAN = -0.1, 0.25
 # Pictures with no people in common still sort, faintly, by light or by pose. So a cluster with over
 # a twentieth of the rows must have this much silhouette before it counts in favour.
 _CROWD_HANDICAP = 0.2
+_ALWAYS_UP_TO = 27
 _SAMPLE = 2000
 _MOST_NEIGHBOURS = 50_000_000  # rows times k1, which memory grows with
 
@@ -68,7 +69,7 @@ def best_clustering(
     for rung in rungs:
         smoothing = first(found, k2 or max(2, round(rung / 5))).indices
         graph = jaccard_graph(rows, first(found, rung), smoothing, radii[-1], shards)
-        merits, labels = [], np.empty(0, np.int64)
+        merits, labels, before = [], np.empty(0, np.int64), best_merit
         for radius in radii:
             if np.array_equal(labels, labels := dbscan(graph.within(radius), min_samples)):
                 continue
@@ -82,6 +83,9 @@ def best_clustering(
                 best, best_merit = Clustering(labels, rung, radius, score), merits[-1]
         if max(merits) < 0.75 * best_merit and best_merit > 0:
             break  # people are merging, and larger neighbourhoods only merge more
+        outgrown = rung >= max(_ALWAYS_UP_TO, 1.5 * len(rows) / max(1, best.labels.max() + 1))
+        if outgrown and not near and best_merit <= before + 0.02 * abs(before):
+            break  # more neighbours could only be strangers, at a cost that grows with their cube
     return best
 
 

@@ -23,8 +23,8 @@ GPU_SHARE = 0.001  # what an actor reserves; it works while the training workers
 # Retrying is safe: an actor keeps nothing between calls.
 @ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=3)
 class _Shard:
-    def work(self, work: Callable[..., T], rows: slice, *shared: Any) -> T:
-        return work(rows, *shared)
+    def call(self, work: Callable[..., T], *arguments: Any) -> T:
+        return work(*arguments)
 
     def lead(
         self,
@@ -54,7 +54,7 @@ class _Spread:
         own, *rest = split(slice(0, count), 1 + len(self._peers))
         references = [self._store(value) for value in shared] if rest else []
         pending = [
-            peer.work.remote(work, rows, *references)
+            peer.call.remote(work, rows, *references)
             for peer, rows in zip(self._peers, rest, strict=False)
         ]
         return [work(own, *shared), *ray.get(pending)]
@@ -97,6 +97,11 @@ class Pool:
             )
             actors.append(placed.remote())
         return cls(actors, mailbox=mailbox)
+
+    def prepare(self, rehearsal: Callable[[], object]) -> None:
+        """Have every actor load its code now, while the workers start."""
+        for actor in self.actors:
+            actor.call.remote(rehearsal)
 
     def run(self, step: Callable[..., T], rows: int, parts: list[Any], *arguments: Any) -> T:
         """Call `step(embeddings, *arguments, shards=...)` on the first actor.

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
 from contextlib import closing, suppress
+from functools import partial
 from threading import Thread
 from typing import Any
 
@@ -21,13 +22,15 @@ from ray.train.torch import TorchTrainer
 
 from cluster.errors import InputError
 from distributed import runtime
+from distributed.launcher import OwnRendezvous, launch
 from distributed.mailbox import GO_ON, NEWS, Mailbox
 from distributed.pool import Pool
 from distributed.scaling import Scaling, roll_call
-from distributed.worker import Assignment, OwnRendezvous, work
+from distributed.worker import Assignment, work
 from reid.progress import Progress, silent
 from reid.run.prepare import Prepared
 from reid.training.checkpoint import Checkpoint
+from reid.training.labelling import rehearse
 
 logger = logging.getLogger(__name__)
 
@@ -83,13 +86,15 @@ def _attempt(
     logger.info("Training with %d %s worker(s).", workers, "GPU" if request.use_gpu else "CPU")
     mailbox = Mailbox.options(**runtime.pinned()).remote()  # type: ignore[attr-defined]
     pools = {modality: Pool.start(len(images), mailbox) for modality, images in run.images.items()}
+    for pool in pools.values():
+        pool.prepare(rehearse)
     start = ray.put((run.network, state))
     with tempfile.TemporaryDirectory(prefix="reid-", ignore_cleanup_errors=True) as scratch:
         job = Assignment(run.config, run.images, pixels, start, pools, mailbox, scratch)
         os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.3")
         trainer = TorchTrainer(
-            work,
-            train_loop_config={"assignment": job},
+            launch,
+            train_loop_config={"work": ray.put(partial(work, job))},
             torch_config=OwnRendezvous(),
             scaling_config=request,
             run_config=RunConfig(  # type: ignore[call-arg]  # mypy sees Train V1's class

@@ -14,7 +14,6 @@ import ray.train
 import ray.train.torch
 import torch
 import torch.distributed as dist
-from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 
 from cluster.errors import InputError
@@ -51,24 +50,12 @@ class Assignment:
     meeting_folder: str
 
 
-class _NoRendezvous(Backend):
-    share_cuda_visible_devices = True
-
-
-class OwnRendezvous(ray.train.torch.TorchConfig):
-    """Ray Train's would listen on every interface, even on one machine; `_meet` does not."""
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _NoRendezvous
-
-
 class _Dismissed(Exception):
     """The driver wants no further epoch of these workers."""
 
 
-def work(settings: dict[str, Assignment]) -> None:
-    job, context = settings["assignment"], ray.train.get_context()
+def work(job: Assignment) -> None:
+    context = ray.train.get_context()
     team = Team(context.get_world_rank(), context.get_world_size())
     device, news = ray.train.torch.get_device(), _News(job.mailbox)
     if device.type == "cuda":

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy.io import loadmat
-from scipy.io.matlab import MatReadError
 
 from cluster.errors import InputError, require
 from cluster.vectors import Ints
@@ -91,6 +89,8 @@ def _draws(groups: dict[tuple[int, ...], list[int]], shots: int) -> list[Ints]:
 
 def _official(test: Dataset, file: Path) -> Callable[..., list[Ints]]:
     """`_draws`, as the permutations in SYSU-MM01's own file dictate."""
+    from scipy.io.matlab import MatReadError, loadmat  # slow to load
+
     try:
         cells = loadmat(str(file))["rand_perm_cam"]
     except (OSError, ValueError, KeyError, MatReadError) as error:

@@ -27,7 +27,7 @@ from reid.progress import Progress, silent
 
 def batch_size(network: Network) -> int:
     """Enough images to fill a GPU; on a CPU, few enough to stay near its caches."""
-    pixels = 1 << 23 if network.device.type == "cuda" else 1 << 18
+    pixels = 1 << 23 if network.device.type == "cuda" else 1 << 17
     return max(1, pixels // math.prod(network.config.size))
 
 

@@ -1,7 +1,6 @@
 """Charts that look inside the rankers, on an evaluation's first trial."""
 
 import numpy as np
-from sklearn.manifold import TSNE
 
 from cluster.vectors import numbered
 from reid.evaluation.evaluate import Evaluation
@@ -54,6 +53,8 @@ def _weights(charts: list[Picture], mixed: Mixed, person: np.ndarray, gallery: i
 def _map(
     charts: list[Picture], title: str, features: np.ndarray, person: np.ndarray, gallery: int
 ) -> None:
+    from sklearn.manifold import TSNE  # slow to load, and no other report needs it
+
     rng = np.random.default_rng(0)
     people = rng.permutation(np.unique(person[gallery:]))[:_PEOPLE]
     rows = rng.permutation(np.flatnonzero(np.isin(person, people)))[:_POINTS]

@@ -87,6 +87,12 @@ def local_labeller(config: TrainConfig, images: Mapping[str, CachedImages]) -> L
     return label
 
 
+def rehearse() -> None:
+    """Load, or compile, the kernels that labelling uses."""
+    rows = np.random.default_rng(0).random((8, 16), np.float32).repeat(8, axis=0)
+    cluster_side(rows, Known("", np.arange(len(rows)) % 2, None), TrainConfig(), None)
+
+
 def cluster_side(
     embeddings: Floats,
     images: Known,
