@@ -4,6 +4,7 @@ import copy
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -27,8 +28,21 @@ def network_alone(run: Prepared) -> None:
     count, device = run.config.batch.clusters * run.config.batch.images, run.network.device
     batch = {m: side.read(slice(0, count), device) for m, side in run.images.items()}
     with mixed_precision(device):
-        run.network.train().trunk(batch, run.config.batch.groups).square().mean().backward()
+        run.network.train().trunk(batch, run.config.batch.groups, True).square().mean().backward()
     run.network.zero_grad()
+
+
+def compare(run: Prepared, label: Callable[..., np.ndarray], repeats: int) -> tuple[object, ...]:
+    other = copy.deepcopy(run.network).to(memory_format=torch.contiguous_format)
+    loop = Loop(run.config, run.network, run.images, local_labeller(run.config, run.images))
+    _, first = loop.label([])  # an earlier epoch, which later ones start from
+    network_alone(run)
+    labelled = measure(partial(loop.label, [first]), repeats)
+    stepped = measure(partial(loop.train_epoch, 1, labelled.result[0]), repeats).seconds
+    alone = measure(partial(network_alone, run), min(loop.steps, 15)).seconds
+    plain = partial(plain_epoch, run.training, run.config, other, label, loop.steps)
+    ours, theirs = labelled.seconds + stepped, measure(plain, repeats).seconds
+    return loop.steps, ours, theirs, theirs / ours, f"{alone * loop.steps / stepped:.0%}"
 
 
 def main(checkout: Path) -> None:
@@ -40,35 +54,12 @@ def main(checkout: Path) -> None:
         return DBSCAN(0.6, min_samples=4, metric="precomputed").fit_predict(jaccard(rows))
 
     header("Size", "Images", "Steps", "reid, s", "Plain, s", "Ratio", "Network's share of a step")
-    for size, people in (("small", 96), ("full", 8)):
+    for size, people, repeats in (("small", 96, 3), ("full", 8, 1)):
         with tempfile.TemporaryDirectory() as folder:
             data = render(Path(folder, "data"), seed=11, train=people, test=0)
             overrides = [f"data.root={data}", f"output={folder}/run", f"size={size}"]
             with prepared(compose(overrides)) as run:
-                other = copy.deepcopy(run.network).to(memory_format=torch.contiguous_format)
-                loop = Loop(
-                    run.config, run.network, run.images, local_labeller(run.config, run.images)
-                )
-                _, first = loop.label([])  # an earlier epoch, which later ones start from
-                network_alone(run)
-                labelled = measure(partial(loop.label, [first]))
-                stepped = measure(partial(loop.train_epoch, 1, labelled.result[0]))
-                alone = measure(partial(network_alone, run), repeats=min(loop.steps, 15))
-                plain = measure(
-                    partial(plain_epoch, run.training, run.config, other, label, loop.steps)
-                )
-                ours = labelled.seconds + stepped.seconds
-                row(
-                    *(
-                        size,
-                        len(run.training),
-                        loop.steps,
-                        ours,
-                        plain.seconds,
-                        plain.seconds / ours,
-                    ),
-                    f"{alone.seconds * loop.steps / stepped.seconds:.0%}",
-                )
+                row(size, len(run.training), *compare(run, label, repeats))
 
 
 if __name__ == "__main__":

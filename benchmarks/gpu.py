@@ -101,7 +101,7 @@ def agreement(loop: Loop) -> None:
     paths = {"torch's own kernels": partial(step, network, there)}
     if network.device.type == "cuda":
         paths["ours, replayed"] = lambda **options: Replay(
-            partial(step, network, there, triton=True, **options), network, ()
+            partial(step, network, there, fused=True, **options), network, ()
         )()
     for (name, path), mixed in product(paths.items(), (False, True)):
         with repeatable(mixed):

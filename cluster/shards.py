@@ -55,3 +55,14 @@ def in_threads(kernel: Callable[..., T], rows: slice, *shared: Any) -> list[T]:
         return list(
             pool.map(lambda part: kernel(part.start, part.stop, *shared), split(rows, 4 * threads))
         )
+
+
+def share_threads_with_numba() -> None:
+    """Give this thread's parallel kernels as many threads as torch has."""
+    import numba
+    import torch
+
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != threads:  # Numba, on starting, resets the OpenMP they share
+        torch.set_num_threads(threads)

@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
-import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from cluster.codes import ERROR, NORM, SCALE, Codes, products
-from cluster.shards import in_threads
+from cluster.shards import in_threads, share_threads_with_numba
 from cluster.vectors import Floats, Ints, squared_distance
 
 _FOR_ROW, _FOR_COLUMN = 1, 2
@@ -79,10 +78,7 @@ class Shortlist:
 
     def __init__(self, queries: Floats, gallery: Floats, k: int) -> None:
         count, capacity = len(queries), 4 * k + 32
-        threads = torch.get_num_threads()
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-        if torch.get_num_threads() != threads:  # Numba, on starting, resets the OpenMP they share
-            torch.set_num_threads(threads)
+        share_threads_with_numba()
         self._state = _State(
             queries,
             gallery,

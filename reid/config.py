@@ -248,7 +248,7 @@ class OptimiserConfig:
         drops: Epochs after which the rate is divided by 10. If None, it rises for the first 15%
             of the run, then falls in a line to zero.
         mixed_precision: Use bfloat16 where the hardware has it.
-        compile: On a GPU, use Triton kernels, and replay each step as CUDA graphs.
+        compile: Use our own batch-norm kernels; and on a GPU, replay each step as CUDA graphs.
     """
 
     name: str = "adamw"

@@ -57,11 +57,11 @@ class Trunk(nn.Module):
         stem = resnet.adapt(backbone, config) if isinstance(backbone, ResNet) else nn.Identity()
         self.stems = nn.ModuleDict({modality: copy.deepcopy(stem) for modality in MODALITIES})
 
-    def forward(self, batch: Batch, groups: int = 1, triton: bool = False) -> Tensor:
+    def forward(self, batch: Batch, groups: int = 1, fused: bool = False) -> Tensor:
         """With `groups`, each modality has as many images, and batch norm sees them in parts."""
         if not self.training:
             return self.pool(self.streams(batch))
-        with (grouped := GroupedNorm(groups, triton)):
+        with (grouped := GroupedNorm(groups, fused)):
             parts = zip(*(stream.chunk(groups) for stream in self.streams(batch)), strict=True)
             pooled = self.pool([part for group in parts for part in group], grouped)
         if groups == 1:

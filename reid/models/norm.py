@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from reid.models import norm_cpu
+
 
 class GroupedNorm(TorchFunctionMode):
     """Within this context, any backbone's batch norm treats a batch as `groups` equal parts.
@@ -15,12 +17,12 @@ class GroupedNorm(TorchFunctionMode):
     The running statistics follow the mean over the groups.
 
     Attributes:
-        triton: Whether to use `kernels`, which need a GPU.
+        fused: Whether to use our own kernels, where they apply.
     """
 
-    def __init__(self, groups: int = 1, triton: bool = False) -> None:
+    def __init__(self, groups: int = 1, fused: bool = False) -> None:
         super().__init__()
-        self.groups, self.triton = groups, triton
+        self.groups, self.fused = groups, fused
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -31,10 +33,10 @@ class GroupedNorm(TorchFunctionMode):
 
     def with_relu(self, norm: Any, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
         """A training `nn.BatchNorm2d`, then the shortcut, then a ReLU."""
-        if not self._has_kernel(maps):
+        if not (kernel := self._kernel(maps)):
             return (norm(maps) if shortcut is None else norm(maps).add_(shortcut)).relu_()
         running = norm.running_mean, norm.running_var, norm.momentum, norm.eps
-        return self._kernel(maps, norm.weight, norm.bias, shortcut, True, self.groups, running)
+        return kernel(maps, norm.weight, norm.bias, shortcut, True, self.groups, running)
 
     def _apply(
         self,
@@ -48,9 +50,9 @@ class GroupedNorm(TorchFunctionMode):
         eps: float,
     ) -> Tensor:
         options, groups = (weight, bias, training, momentum, eps), self.groups
-        if training and weight is not None and self._has_kernel(maps):
+        if training and weight is not None and (kernel := self._kernel(maps)):
             running = mean, variance, momentum, eps
-            return self._kernel(maps, weight, bias, None, False, groups, running)
+            return kernel(maps, weight, bias, None, False, groups, running)
         if not training or groups == 1:
             return F.batch_norm(maps, mean, variance, *options)
         means, variances = ([one.clone() for _ in range(groups)] for one in (mean, variance))
@@ -60,11 +62,11 @@ class GroupedNorm(TorchFunctionMode):
         variance.copy_(torch.stack(variances).mean(dim=0))
         return normed
 
-    def _has_kernel(self, maps: Tensor) -> bool:
-        return self.triton and maps.ndim == 4 and maps.shape[1] % 16 == 0
+    def _kernel(self, maps: Tensor) -> Callable[..., Tensor] | None:
+        if not self.fused or maps.ndim != 4 or maps.shape[1] % 16:
+            return None
+        if maps.is_cuda:
+            from reid.models import norm_gpu  # Triton comes only with torch's GPU builds
 
-    @staticmethod
-    def _kernel(*arguments: Any) -> Tensor:
-        from reid.models.kernels import Norm  # Triton comes only with torch's GPU builds
-
-        return Norm.apply(*arguments)
+            return norm_gpu.Norm.apply
+        return norm_cpu.Norm.apply if maps.dtype == torch.bfloat16 else None

@@ -66,7 +66,7 @@ class Loop:
             network.keep_one_stem(*images)
         self.optimiser = Optimiser(network, config.optimiser, config.epochs)
         self._readers = {m: side.reader(network.device) for m, side in images.items()}
-        self._compiled = config.optimiser.compile and network.device.type == "cuda"
+        self._replayed = config.optimiser.compile and network.device.type == "cuda"
         self._replays: dict[float, Replay] = {}
         batch = len(images) * config.batch.clusters * config.batch.images
         self.steps = config.steps or -(-sum(map(len, images.values())) // batch)
@@ -152,9 +152,9 @@ class Loop:
             }
             with mixed_precision(self.network.device, self.config.optimiser.mixed_precision):
                 own = (share.stop - share.start) * groups // count
-                return self.network.trunk(batch, own, self._compiled)
+                return self.network.trunk(batch, own, self.config.optimiser.compile)
 
-        if self._compiled and changes.polarity not in self._replays:  # nothing else changes
+        if self._replayed and changes.polarity not in self._replays:  # nothing else changes
             self._replays.clear()
             self._replays[changes.polarity] = Replay(pool, self.network.trunk, inputs)
         pooled = self._replays.get(changes.polarity, pool)(*inputs)

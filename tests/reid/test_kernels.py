@@ -9,21 +9,22 @@ from itertools import product
 import pytest
 import torch
 
+from reid.models import norm_cpu
 from reid.models.layers import NonLocal, stripe_gem, stripe_mean
 from reid.models.norm import GroupedNorm
 
 
-def assert_alike(module, inputs, ours, theirs):
+def assert_alike(module, inputs, ours, theirs, tolerance=1e-3):
     """The outputs, every gradient, and the running statistics."""
     results = []
     for call in (ours, theirs):
         own, given = copy.deepcopy(module), [one.clone().requires_grad_() for one in inputs]
         output = call(own, *given)
-        output.backward(torch.arange(output.numel()).to(output).sin().view(output.shape))
+        output.backward(torch.arange(output.numel()).sin().bfloat16().to(output).view(output.shape))
         leaves = *given, *own.parameters()
         gradients = [torch.zeros_like(one) if one.grad is None else one.grad for one in leaves]
         results.append([output, *gradients, *(b for b in own.buffers() if b.is_floating_point())])
-    torch.testing.assert_close(*results, atol=2e-4, rtol=1e-3)
+    torch.testing.assert_close(*results, atol=2e-4, rtol=tolerance)
 
 
 def shaken(module):
@@ -32,27 +33,34 @@ def shaken(module):
     return module
 
 
-def check_kernels(device):
+def check_kernels(kernel, device, dtype=torch.float32):
     torch.manual_seed(0)
-    shapes = (2, (4, 48, 5, 3)), (1, (3, 256, 11, 9)), (3, (6, 64, 1, 1))
+    shapes = (2, (4, 48, 5, 3)), (1, (3, 256, 11, 9)), (3, (12, 64, 1, 1))
     for (groups, shape), ending in product(shapes, ("none", "relu", "shortcut")):
 
-        def call(norm, maps, shortcut, triton, groups=groups, ending=ending):
-            with (grouped := GroupedNorm(groups, triton)):
+        def ours(norm, maps, shortcut, groups=groups, ending=ending):
+            running = norm.running_mean, norm.running_var, norm.momentum, norm.eps
+            added = shortcut.to(dtype) if ending == "shortcut" else None
+            given = maps.to(dtype), norm.weight, norm.bias, added, ending != "none"
+            return kernel.apply(*given, groups, running).float()
+
+        def torchs(norm, maps, shortcut, groups=groups, ending=ending):
+            with (grouped := GroupedNorm(groups)):
                 if ending == "none":
                     return norm(maps)
                 return grouped.with_relu(norm, maps, shortcut if ending == "shortcut" else None)
 
-        assert_alike(
-            shaken(torch.nn.BatchNorm2d(shape[1], eps=0.1)).to(device),
-            torch.randn(2, *shape, device=device) + 1,
-            lambda *given: call(*given, True),
-            lambda *given: call(*given, False),
-        )
+        norm = shaken(torch.nn.BatchNorm2d(shape[1], eps=0.1)).to(device)
+        inputs = (torch.randn(2, *shape, device=device) + 1).bfloat16().float()
+        assert_alike(norm, inputs, ours, torchs, 1e-3 if dtype == torch.float32 else 5e-3)
+
+
+def test_the_cpu_kernels_equal_torchs_norm():
+    check_kernels(norm_cpu.Norm, "cpu", torch.bfloat16)
 
 
 @pytest.mark.slow
-def test_the_kernels_equal_torchs_norm():
+def test_the_gpu_kernels_equal_torchs_norm():
     pytest.importorskip("triton")
     interpreted = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}
     subprocess.run([sys.executable, __file__], env=os.environ | interpreted, check=True)
@@ -82,4 +90,8 @@ def test_gem_equals_its_definition():
 
 
 if __name__ == "__main__":
-    check_kernels("cuda" if torch.cuda.is_available() else "cpu")
+    from reid.models.norm_gpu import Norm
+
+    check_kernels(Norm, "cuda" if torch.cuda.is_available() else "cpu")
+    if torch.cuda.is_available():  # Triton's interpreter has no bfloat16
+        check_kernels(Norm, "cuda", torch.bfloat16)
