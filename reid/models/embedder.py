@@ -51,14 +51,12 @@ def embed_batches(
 
 def _on_host(results: Iterable[Tensor]) -> Iterator[Tensor]:
     """Each is handed over once a GPU has been given the next, so that it is never idle."""
-    sent = (
-        (
-            rows.to("cpu", non_blocking=True),
-            rows.is_cuda and torch.cuda.current_stream().record_event(),
-        )
-        for rows in results
-    )
-    for (rows, arrival), _ in pairwise(chain(sent, [(torch.empty(0), False)])):
+
+    def send(rows: Tensor) -> tuple[Tensor, torch.cuda.Event | None]:
+        copy = rows.to("cpu", non_blocking=True)
+        return copy, torch.cuda.current_stream().record_event() if rows.is_cuda else None
+
+    for (rows, arrival), _ in pairwise(chain(map(send, results), [(torch.empty(0), None)])):
         if arrival:
             arrival.synchronize()
         yield rows

@@ -1,6 +1,6 @@
 """The parts that AGW (Ye et al., TPAMI 2021) adds to a ResNet."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,9 +23,9 @@ class NonLocal(nn.Module):
         nn.init.zeros_(self.norm.weight)
 
     def forward(self, maps: Tensor, groups: int = 1) -> Tensor:
-        rows, project = maps.movedim(1, -1).flatten(1, 2), self.project.weight.flatten(1)
-        thin = F.linear(rows, F.pad(project, (0, 0, 0, _PADDED - 3)))
-        query, key, value = (thin[..., :3].float() + self.project.bias).split(1, dim=2)
+        rows, project = maps.movedim(1, -1).flatten(1, 2), cast(Any, self.project)
+        thin = F.linear(rows, F.pad(project.weight.flatten(1), (0, 0, 0, _PADDED - 3)))
+        query, key, value = (thin[..., :3].float() + project.bias).split(1, dim=2)
         # With no softmax, (query key^T) value = query (key^T value): no positions-squared matrix.
         attended = query * (key * value).mean(dim=1, keepdim=True)
         attended, line = self._normed(attended.reshape(groups, -1, 1))
@@ -40,8 +40,8 @@ class NonLocal(nn.Module):
 
         Every channel is a multiple of one number, so its statistics follow from that number's.
         """
-        norm: Any = self.norm
-        weight, bias, count = self.expand.weight.view(1, 1, -1), self.expand.bias, attended.shape[1]
+        norm, expand = cast(Any, self.norm), cast(Any, self.expand)
+        weight, bias, count = expand.weight.view(1, 1, -1), expand.bias, attended.shape[1]
         if self.training:
             spread, middle = torch.var_mean(attended, dim=1, correction=0, keepdim=True)
             attended, variance, offset = attended - middle, spread * weight * weight, 0
