@@ -39,6 +39,8 @@ INGREDIENTS = {
     "block contrast": ["loss.lambda_block=0"],
     "per-camera centring": ["clustering.centre=false"],
     "camera-aware neighbours": ["clustering.camera_penalty=0"],
+    "tighter infrared clusters": ["clustering.infrared_fit=0"],
+    "the release of forced pairs": ["matching.forced=true"],
     "self-set k1 and eps": ["clustering.k1=30", "clustering.k2=6", "clustering.eps=0.6"],
 }
 
@@ -75,7 +77,7 @@ def cells(result: Result) -> tuple[str, str]:
 
 @app.command()
 def draw(folder: Path, seed: int = 1) -> None:
-    """Render a set of the benchmark's size. Seed 1 is walkers; settings were chosen on 2 to 4."""
+    """Render a set of the benchmark's size. Seed 1 is walkers; settings were chosen on 2 to 11."""
     render(folder, seed=seed, train=96, test=96)
 
 
@@ -106,7 +108,7 @@ def ablation(data: Path) -> None:
 def transfer() -> None:
     """The default recipe against supervised training, on newly rendered sets of other shapes."""
     shapes = {
-        "another seed": (11, 1.0, 1.0),
+        "another seed": (15, 1.0, 1.0),
         "three times the images": (12, 3.0, 3.0),
         "half the images": (13, 0.5, 0.5),
         "4 visible to 1 infrared": (14, 1.5, 0.675),

@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 from cluster.errors import require
 from cluster.labels import find
 from cluster.shards import Shards, blocks, one_shard
-from cluster.vectors import Floats, Ints, unit_pair, unit_rows
+from cluster.vectors import Floats, Ints, numbered, unit_pair, unit_rows
 
 DENSE_UP_TO = 4_000_000  # pairs; beyond this only each node's nearest are scored
 _CANDIDATES = 16
@@ -23,7 +23,7 @@ _LEVEL, _SPREAD = 0.02**2, 0.06**2
 
 @dataclass(frozen=True)
 class Matching:
-    """The block of every node. Block b holds node b of the smaller side, and its partners.
+    """The block of every node.
 
     Attributes:
         visible_block: (K,).
@@ -62,6 +62,7 @@ def match_graphs(
     Mutual nearest pairs with a cosine above `threshold` are anchors. The rest of the smaller side
     is assigned one to one, for the greatest total of `alpha` * cosine + `beta` * the SSIM of the
     two nodes' profiles. Each node then left on the larger side joins its best partner.
+    Block b holds node b of the smaller side.
 
     Args:
         visible: (K, dim) nodes.
@@ -94,6 +95,21 @@ def match_graphs(
         block[free] = _best_partners(large.take(free), small, weights, shards)
     own = np.arange(len(few))
     return Matching(block, own, len(anchors)) if swap else Matching(own, block, len(anchors))
+
+
+def release_forced(matching: Matching, visible: ArrayLike, infrared: ArrayLike) -> Matching:
+    """Give a block of its own to each node that is no partner's nearest, and is nearest to none.
+
+    One split or merged cluster forces a chain of wrong pairs on a one-to-one assignment.
+    """
+    pair = unit_pair(visible, infrared, ("visible", "infrared"))
+    offset, block = len(pair[0]), np.append(matching.visible_block, matching.infrared_block)
+    forward, backward = (find(*two, 1, True, one_shard).indices[:, 0] for two in (pair, pair[::-1]))
+    nearest = np.append(forward + offset, backward)
+    held = block[nearest] == block
+    held[nearest[held]] = True
+    block = numbered(np.where(held, block, len(block) + np.arange(len(block))))
+    return Matching(block[:offset], block[offset:], matching.anchors)
 
 
 def _profile(few: Floats, many: Floats, few_anchors: Ints, many_anchors: Ints) -> list[_Side]:

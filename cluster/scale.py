@@ -1,6 +1,8 @@
 """Clustering that sets k1 and eps itself, for users who do not know their images per person."""
 
 from collections.abc import Sequence
+from functools import cache
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +46,7 @@ def best_clustering(
     eps: float | None = None,
     min_samples: int = 4,
     near: int | None = None,
+    fit: float = 0.0,
     camera: ArrayLike | None = None,
     camera_penalty: float = 0.0,
     shards: Shards = one_shard,
@@ -53,6 +56,8 @@ def best_clustering(
     Args:
         k2: If None, a fifth of k1.
         near: An earlier choice of k1. Only it and the rungs beside it are tried.
+        fit: If above 0, a search `near` ends by lowering k1 to this share of its clusters' mean
+            size. Merged look-alikes have a good silhouette too, and this parts them.
         camera: Each row's camera.
         camera_penalty: Taken off the cosine of two rows from one camera when ranking neighbours.
     """
@@ -66,27 +71,41 @@ def best_clustering(
         return best
     cameras = None if camera is None else per_row(camera, len(rows), "camera")
     found = nearest_rows(rows, max(rungs[-1], k2 or 2), cameras, camera_penalty, shards)
-    for rung in rungs:
+
+    @cache
+    def tried(rung: int) -> tuple[float, Clustering]:
         smoothing = first(found, k2 or max(2, round(rung / 5))).indices
         graph = jaccard_graph(rows, first(found, rung), smoothing, radii[-1], shards)
-        merits, labels, before = [], np.empty(0, np.int64), best_merit
+        results, labels = [], np.empty(0, np.int64)
         for radius in radii:
-            if np.array_equal(labels, labels := dbscan(graph.within(radius), min_samples)):
-                continue
-            score = silhouette(rows, labels)
-            sizes = np.bincount(labels[labels >= 0])
-            crowded = sizes[sizes > max(16, len(rows) / 20)].sum() / len(rows)
-            net, count = score - _CROWD_HANDICAP * crowded, len(sizes)
-            # Any clustering beats none, and several clusters beat one that holds everything.
-            merits.append(net * count**lean if count > 1 else count - 9)
-            if merits[-1] > best_merit:
-                best, best_merit = Clustering(labels, rung, radius, score), merits[-1]
-        if max(merits) < 0.75 * best_merit and best_merit > 0:
+            if not np.array_equal(labels, labels := dbscan(graph.within(radius), min_samples)):
+                results.append(Clustering(labels, rung, radius, silhouette(rows, labels)))
+        return max(((_merit(one, lean), one) for one in results), key=itemgetter(0))
+
+    for rung in rungs:
+        (merit, candidate), before = tried(rung), best_merit
+        if merit > best_merit:
+            best, best_merit = candidate, merit
+        if merit < 0.75 * best_merit and best_merit > 0:
             break  # people are merging, and larger neighbourhoods only merge more
-        outgrown = rung >= max(_ALWAYS_UP_TO, 1.5 * len(rows) / max(1, best.labels.max() + 1))
+        outgrown = rung >= max(_ALWAYS_UP_TO, 1.5 * _mean_size(best))
         if outgrown and not near and best_merit <= before + 0.02 * abs(before):
             break  # more neighbours could only be strangers, at a cost that grows with their cube
+    if near and fit and not k1:
+        room = min(best.k1, max(2 * min_samples, fit * _mean_size(best)))
+        return tried(max((rung for rung in K1_LADDER if rung <= room), default=best.k1))[1]
     return best
+
+
+def _mean_size(found: Clustering) -> float:
+    return len(found.labels) / max(1, found.labels.max() + 1)
+
+
+def _merit(found: Clustering, lean: float) -> float:
+    sizes, rows = np.bincount(found.labels[found.labels >= 0]), len(found.labels)
+    net = found.silhouette - _CROWD_HANDICAP * sizes[sizes > max(16, rows / 20)].sum() / rows
+    # Any clustering beats none, and several clusters beat one that holds everything.
+    return net * len(sizes) ** lean if len(sizes) > 1 else len(sizes) - 9
 
 
 def _rungs(count: int, near: int | None) -> Sequence[int]:

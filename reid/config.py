@@ -114,6 +114,8 @@ class ClusteringConfig:
     Attributes:
         centre: Subtract each camera's mean first; the modality's, where cameras are unknown.
         camera_penalty: Taken off the cosine of two images from one camera, to rank neighbours.
+        infrared_fit: With no colour, look-alikes merge. So after the first epoch a self-set k1 for
+            infrared images is at most this share of their clusters' mean size. 0 turns that off.
         least_silhouette: Below this, most images are outliers or their clusters are chance, as when
             people are seen once or twice. Every image is then its own cluster, and the modalities
             are not matched.
@@ -125,12 +127,13 @@ class ClusteringConfig:
     min_samples: int = 4
     centre: bool = True
     camera_penalty: float = 0.1
+    infrared_fit: float = 0.75
     least_silhouette: float = 0.12
 
     def __post_init__(self) -> None:
         _within(self, "clustering.", "k1 k2 min_samples", 1)
         _within(self, "clustering.", "eps", 0.01, 0.99)
-        _within(self, "clustering.", "camera_penalty", 0, 1)
+        _within(self, "clustering.", "camera_penalty infrared_fit", 0, 1)
         _within(self, "clustering.", "least_silhouette", -1, 1)
 
 
@@ -141,6 +144,7 @@ class MatchingConfig:
     Attributes:
         centroid_share: A node is this much its cluster's centroid, and for the rest the image
             that centre search chose.
+        forced: Whether two nodes stay paired when neither is the other's nearest.
     """
 
     enabled: bool = True
@@ -148,6 +152,7 @@ class MatchingConfig:
     alpha: float = 0.95
     beta: float = 0.05
     centroid_share: float = 0.9
+    forced: bool = False
 
     def __post_init__(self) -> None:
         _within(self, "matching.", "threshold", -1, 1)

@@ -125,6 +125,16 @@ def test_the_scale_sets_itself(per_person):
     assert per_person / 2.5 < found.k1 < per_person * 2.5
 
 
+def test_a_fitted_k1_parts_look_alikes():
+    rng, person = np.random.default_rng(0), np.arange(720) // 12
+    people = rng.standard_normal((30, 64)).repeat(2, axis=0) + 0.4 * rng.standard_normal((60, 64))
+    rows = people[person] + 0.5 * rng.standard_normal((720, 64))
+    loose, fitted = (cluster.best_clustering(rows, near=20, fit=fit) for fit in (0, 0.5))
+    assert adjusted_rand_score(person // 2, loose.labels) > 0.95
+    assert adjusted_rand_score(person, fitted.labels) > 0.9
+    assert cluster.best_clustering(rows, k1=20, near=20, fit=0.5).k1 == 20
+
+
 def test_given_settings_are_kept(golden):
     data = golden["clustering"]
     found = cluster.best_clustering(data["features"], k1=30, k2=6, eps=0.6)

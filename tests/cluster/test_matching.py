@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 import cluster
 from benchmarks.synthetic import synthetic_features
 from cluster import matching
+from cluster.matching import release_forced
 from cluster.vectors import unit_rows
 
 
@@ -99,3 +100,16 @@ def test_centre_search_equals_a_plain_version(seed):
 
 def test_no_clusters_have_no_representatives():
     assert cluster.representatives(np.eye(3), [-1, -1, -1]).tolist() == []
+
+
+def test_only_forced_pairs_are_released():
+    axes = np.eye(5)
+    # The first person has two visible clusters, and the third two infrared ones.
+    visible = np.array([axes[0], axes[0] + 0.3 * axes[3], axes[1], axes[2]])
+    infrared = np.array([axes[0], axes[1], axes[2], axes[2] + 0.3 * axes[4]])
+    forced = cluster.match_graphs(visible, infrared)
+    assert forced.visible_block[1] == forced.infrared_block[3]
+    released = release_forced(forced, visible, infrared)
+    pairs = np.argwhere(released.visible_block[:, None] == released.infrared_block)
+    assert pairs.tolist() == [[0, 0], [2, 1], [3, 2]]
+    assert {*released.visible_block, *released.infrared_block} == set(range(5))
