@@ -1,5 +1,6 @@
 """What goes into a gallery and what comes out, checked."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -144,6 +145,11 @@ def seconds(value: Any, name: str) -> float:
     """Seconds since 1970, from those, a datetime or ISO 8601 text. With no zone, it is UTC."""
     if value is None or (isinstance(value, float) and np.isnan(value)):
         return np.nan
+    require(
+        not (isinstance(value, str) and re.fullmatch(r"[3-6]\d{4}(\.\d*)?", value)),
+        f"{name} is {value!r}, which looks like a spreadsheet's count of days. Format it as a "
+        "date, like 2027-01-31 18:30:00.",
+    )
     try:
         if isinstance(value, str | np.datetime64):
             moment = str(value)
