@@ -38,6 +38,7 @@ class Host:
             "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface")),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "RAY_TMPDIR": str(home),
+            "RAY_worker_niceness": "0",  # or the other test process would starve Ray's workers
         }
         user = [] if os.geteuid() == 0 else ["--map-root-user"]
         script = f"{network} && echo ready && exec cat"
