@@ -55,6 +55,7 @@ def match_graphs(
     threshold: float = 0.75,
     alpha: float = 0.95,
     beta: float = 0.05,
+    forced: bool = True,
     shards: Shards = one_shard,
 ) -> Matching:
     """Put every node into one of min(K, L) blocks, each with nodes of both modalities.
@@ -67,6 +68,9 @@ def match_graphs(
     Args:
         visible: (K, dim) nodes.
         infrared: (L, dim) nodes.
+        forced: If False, a node that is no partner's nearest, and is nearest to none, then gets a
+            block of its own, and blocks are numbered anew. One split or merged cluster forces a
+            chain of wrong pairs on a one-to-one assignment.
     """
     pair = unit_pair(visible, infrared, ("visible", "infrared"))
     require(
@@ -93,23 +97,21 @@ def match_graphs(
         block[free[columns]] = waiting[rows]
     if len(free := np.flatnonzero(block < 0)):
         block[free] = _best_partners(large.take(free), small, weights, shards)
-    own = np.arange(len(few))
-    return Matching(block, own, len(anchors)) if swap else Matching(own, block, len(anchors))
+    order = -1 if swap else 1
+    sides = (np.arange(len(few)), block)[::order]
+    if not forced:
+        sides = _release(sides, (best, backward.indices[:, 0])[::order])
+    return Matching(sides[0], sides[1], len(anchors))
 
 
-def release_forced(matching: Matching, visible: ArrayLike, infrared: ArrayLike) -> Matching:
-    """Give a block of its own to each node that is no partner's nearest, and is nearest to none.
-
-    One split or merged cluster forces a chain of wrong pairs on a one-to-one assignment.
-    """
-    pair = unit_pair(visible, infrared, ("visible", "infrared"))
-    offset, block = len(pair[0]), np.append(matching.visible_block, matching.infrared_block)
-    forward, backward = (find(*two, 1, True, one_shard).indices[:, 0] for two in (pair, pair[::-1]))
-    nearest = np.append(forward + offset, backward)
-    held = block[nearest] == block
-    held[nearest[held]] = True
+def _release(sides: tuple[Ints, ...], nearest: tuple[Ints, ...]) -> tuple[Ints, Ints]:
+    """From each side's blocks, and each node's nearest on the other side."""
+    offset, block = len(sides[0]), np.concatenate(sides)
+    wanted = np.append(nearest[0] + offset, nearest[1])
+    held = block[wanted] == block
+    held[wanted[held]] = True
     block = numbered(np.where(held, block, len(block) + np.arange(len(block))))
-    return Matching(block[:offset], block[offset:], matching.anchors)
+    return block[:offset], block[offset:]
 
 
 def _profile(few: Floats, many: Floats, few_anchors: Ints, many_anchors: Ints) -> list[_Side]:

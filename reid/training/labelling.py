@@ -12,7 +12,6 @@ import torch
 import cluster
 from cluster.centres import centre
 from cluster.errors import require
-from cluster.matching import release_forced
 from cluster.scale import Clustering, margin, silhouette
 from cluster.shards import Shards, one_shard
 from cluster.vectors import Floats, Ints, unit_rows
@@ -148,16 +147,15 @@ def join_sides(
         blocks = visible.block, infrared.block + len(visible.block)
         # Single images match mostly by chance, and training would then make the matches true.
         if (settings := config.matching).enabled and not (visible.sparse or infrared.sparse):
-            nodes = visible.centred_nodes, infrared.centred_nodes
             matching = cluster.match_graphs(
-                *nodes,
+                visible.centred_nodes,
+                infrared.centred_nodes,
                 threshold=settings.threshold,
                 alpha=settings.alpha,
                 beta=settings.beta,
+                forced=settings.forced,
                 shards=shards,
             )
-            if not settings.forced:
-                matching = release_forced(matching, *nodes)
             blocks = matching.visible_block, matching.infrared_block
         joined = {m: replace(sides[m], block=b) for m, b in zip(sides, blocks, strict=True)}
     return Labelling(joined, quality(list(sides.values())), time.perf_counter() - start)

@@ -8,7 +8,6 @@ from scipy.spatial.distance import cdist
 import cluster
 from benchmarks.synthetic import synthetic_features
 from cluster import matching
-from cluster.matching import release_forced
 from cluster.vectors import unit_rows
 
 
@@ -109,7 +108,7 @@ def test_only_forced_pairs_are_released():
     infrared = np.array([axes[0], axes[1], axes[2], axes[2] + 0.3 * axes[4]])
     forced = cluster.match_graphs(visible, infrared)
     assert forced.visible_block[1] == forced.infrared_block[3]
-    released = release_forced(forced, visible, infrared)
+    released = cluster.match_graphs(visible, infrared, forced=False)
     pairs = np.argwhere(released.visible_block[:, None] == released.infrared_block)
     assert pairs.tolist() == [[0, 0], [2, 1], [3, 2]]
     assert {*released.visible_block, *released.infrared_block} == set(range(5))
