@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from itertools import product
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -64,6 +65,33 @@ def test_the_gpu_kernels_equal_torchs_norm():
     pytest.importorskip("triton")
     interpreted = {} if torch.cuda.is_available() else {"TRITON_INTERPRET": "1"}
     subprocess.run([sys.executable, __file__], env=os.environ | interpreted, check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("capability", "dtype"), [(90, torch.bfloat16), (75, torch.float32)])
+def test_the_gpu_kernels_compile(monkeypatch, capability, dtype):
+    """For an H100 and a T4. The interpreter takes much that the compiler refuses."""
+    triton = pytest.importorskip("triton")
+    from reid.models.norm_gpu import Norm
+
+    target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
+    card = Mock(get_current_target=lambda: target)
+    monkeypatch.setattr(triton.runtime.driver, "_active", card)
+    run, built = triton.JITFunction.run, set()
+
+    def build(kernel, *given, warmup, **options):
+        compiled = run(kernel, *given, warmup=True, **options)
+        assert compiled.metadata.shared <= 48 * 1024  # what every card has
+        built.add((compiled.name, compiled.asm["cubin"][:4]))
+
+    monkeypatch.setattr(triton.JITFunction, "run", build)
+    # A number that is 1, such as the second shape's spans, becomes a constant of the kernel.
+    for shape, ending in product([(16, 256, 72, 36), (2, 48, 3, 3)], ("none", "relu", "shortcut")):
+        maps = torch.empty(shape, dtype=dtype, requires_grad=True)
+        weight, shortcut = torch.empty(shape[1]), maps if ending == "shortcut" else None
+        running = weight, weight, 0.1, 1e-5
+        Norm.apply(maps, weight, weight, shortcut, ending != "none", 2, running).backward(maps)
+    assert built == {(name, b"\x7fELF") for name in ("_sum", "_tabulate", "_forward", "_backward")}
 
 
 @pytest.mark.parametrize(("training", "groups"), [(True, 1), (True, 2), (False, 1)])

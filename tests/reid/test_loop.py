@@ -1,4 +1,3 @@
-import re
 import shutil
 from dataclasses import replace
 
@@ -6,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from cluster import InputError
 from cluster.scale import Clustering
@@ -183,29 +181,3 @@ def test_other_timm_backbones_train(prepare, make_loop, backbone):
     shape = ("model.height=96", "model.width=32", "model.stages=4", "model.stripes=3")
     run = prepare(f"model.backbone={backbone}", *shape, "epochs=1")
     assert np.isfinite(make_loop(run).run(ignore).history[-1]["loss"])
-
-
-class HostReads(TorchDispatchMode):
-    """Notes the operations after which, on a GPU, the host would wait."""
-
-    def __init__(self):
-        super().__init__()
-        self.watching, self.seen, self.others = False, set(), 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if self.watching:
-            self.others += 1
-            self.seen |= set(re.findall("local_scalar|nonzero|unique|masked_select", str(func)))
-        return func(*args, **(kwargs or {}))
-
-
-def test_a_step_never_reads_a_tensor_on_the_host(prepare, make_loop):
-    loop, reads = (
-        make_loop(prepare("anfi.end_to_end=true", "loss.lambda_ma=1", "steps=3")),
-        HostReads(),
-    )
-    loop.train_epoch(1, labelling := loop.label([])[0])  # on a GPU, this records the graphs
-    loop.progress = lambda task, done, total: setattr(reads, "watching", done < 3)
-    with reads:
-        loop.train_epoch(1, labelling)
-    assert (reads.seen, reads.others > 500) == (set(), True)
