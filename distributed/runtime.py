@@ -87,9 +87,10 @@ def pinned(node: str | None = None) -> dict[str, Any]:
 
 
 def preferring(node: Node) -> dict[str, Any]:
-    """Options that put an actor on a node for as long as that is alive."""
+    """Options that put an actor on a node, if that is alive and has room."""
+    strategy = NodeAffinitySchedulingStrategy(node.id, soft=True, _spill_on_unavailable=True)
     # Ray places an actor that asks for nothing at random, whatever it prefers.
-    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node.id, soft=True), "memory": 1}
+    return {"scheduling_strategy": strategy, "memory": 1}
 
 
 def _thread_settings(threads: int) -> dict[str, str]:

@@ -81,9 +81,9 @@ def _attempt(
     pixels: dict[str, Any],
     progress: Progress,
 ) -> States:
-    """One group of workers. It ends early, between epochs, if the cluster has room for more."""
-    request, threads = scaling.request(workers := scaling.workers())
-    logger.info("Training with %d %s worker(s).", workers, "GPU" if request.use_gpu else "CPU")
+    """One group of workers. It ends early, between epochs, if the cluster has a quicker one."""
+    crew = scaling.hire()
+    logger.info("Training with %d %s worker(s).", crew.workers, "GPU" if crew.on_gpus else "CPU")
     mailbox = Mailbox.options(**runtime.pinned()).remote()  # type: ignore[attr-defined]
     pools = {modality: Pool.start(len(images), mailbox) for modality, images in run.images.items()}
     for pool in pools.values():
@@ -96,11 +96,11 @@ def _attempt(
             launch,
             train_loop_config={"work": ray.put(partial(work, job))},
             torch_config=OwnRendezvous(),
-            scaling_config=request,
+            scaling_config=crew.request(),
             run_config=RunConfig(  # type: ignore[call-arg]  # mypy sees Train V1's class
                 storage_path=scratch,
                 failure_config=FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
-                worker_runtime_env={"env_vars": runtime.process_settings(threads)},
+                worker_runtime_env={"env_vars": runtime.process_settings(crew.threads())},
             ),
         )
         fitting, patience = _in_background(trainer.fit), _FAREWELL_SECONDS
@@ -114,7 +114,7 @@ def _attempt(
                         (progress if kind == "progress" else logger.info)(*details)
                         continue
                     yield (latest := ray.get(details[0]))
-                    if latest.epoch == run.config.epochs or scaling.workers() > workers:
+                    if latest.epoch == run.config.epochs or scaling.crew(crew) > crew:
                         return
                     mailbox.post.remote(GO_ON, True)
                 if ended:

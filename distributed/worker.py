@@ -36,7 +36,7 @@ class Assignment:
     """What the driver hands every worker.
 
     Attributes:
-        pixels: By modality, object references to the decoded images, for workers on other nodes.
+        pixels: By modality, object references to the decoded images, unless Ray is on loopback.
             Ray copies each to a node once, and its workers share that copy.
         start: An object reference to the network, and the checkpoint to resume from or None.
     """
@@ -59,6 +59,13 @@ def work(job: Assignment) -> None:
     team = Team(context.get_world_rank(), context.get_world_size())
     device, news = ray.train.torch.get_device(), _News(job.mailbox)
     if device.type == "cuda":
+        if not torch.cuda.is_available():
+            return news.tell(
+                "error",
+                f"Ray counts a GPU on {ray.util.get_node_ip_address()}, but torch "
+                f"{torch.__version__} cannot use it. Install a build that suits its driver, or "
+                "start Ray with CUDA_VISIBLE_DEVICES empty to train on CPUs.",
+            )
         torch.cuda.set_device(device)
     if team.size > 1:
         _meet(team, job.meeting_folder, "nccl" if device.type == "cuda" else "gloo")
@@ -69,10 +76,9 @@ def work(job: Assignment) -> None:
         if team.total(torch.tensor(float(not go_on), device=device)):
             raise _Dismissed
 
-    images = {
-        modality: side if side.file.is_file() else replace(side, held=ray.get(job.pixels[modality]))
-        for modality, side in job.images.items()
-    }
+    images = dict(job.images)
+    for modality, pixels in job.pixels.items():  # a file of that name here may be another run's
+        images[modality] = replace(images[modality], held=ray.get(pixels))
     network, resume = ray.get(job.start)
     labeller = PoolLabeller(job.config, images, job.pools, job.mailbox, team)
     progress = silent if team.rank else news.progress

@@ -81,7 +81,7 @@ def train_all(
         patch.dict(os.environ, _QUIET),
         redirect_stdout(io.StringIO()),  # Tune prints a banner, whatever it is told
     ):
-        Scaling(config).release()  # refuses what the cluster could never run
+        Scaling(config)  # refuses what the cluster could never run
         gpus = sum(node.gpus for node in runtime.compute_nodes())
         # A trial only supervises its workers, from the node that has the files. If it held even a
         # sliver of a CPU, they might never start.
@@ -140,7 +140,8 @@ class _Searcher(Searcher):
             folder.finish(lost if error or not stopped else stopped)
         outcome = folder.outcome() or {}
         facts = ", ".join(
-            f"{key}={value}" for key, value in ((task.values or {}) | outcome).items()
+            f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
+            for key, value in ((task.values or {}) | outcome).items()
         )
         logger.info("Network %d of %d: %s", task.number + 1, self.count, facts)
         self._learn(task)

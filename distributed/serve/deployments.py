@@ -46,6 +46,12 @@ def token_of(folder: Path) -> str:
 
 
 def build(args: Mapping[str, Any]) -> serve.Application:
+    """`application`, for a gallery on the head. Serve may call this on any node."""
+    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(application)
+    return ray.get(on_head.remote(args))
+
+
+def application(args: Mapping[str, Any]) -> serve.Application:
     """Run this on the node that has the gallery; the ingress stays there, and nothing else must.
 
     Args:

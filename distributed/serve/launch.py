@@ -14,7 +14,7 @@ from ray.serve.context import _get_global_client
 
 from cluster.errors import InputError, require
 from distributed import runtime
-from distributed.serve.deployments import LOGGING, build, token_of
+from distributed.serve.deployments import LOGGING, application, token_of
 from reid.gallery.gallery import Gallery
 
 _NAME = "reid"
@@ -51,7 +51,7 @@ def serving(
         )
         try:
             arguments = {"gallery": gallery.folder, "shards": shards, "options": options or {}}
-            serve.run(build(arguments), name=_NAME)
+            serve.run(application(arguments), name=_NAME)
             while not _is_ready(host, port):
                 time.sleep(0.2)
             yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

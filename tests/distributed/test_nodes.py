@@ -11,16 +11,19 @@ from contextlib import ExitStack
 
 import httpx
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
+import yaml
 
 import reid
 from reid.data.sample import render
-from tests.distributed.conftest import private_host, read_until
+from tests.distributed.conftest import REPOSITORY, private_host, read_until
 
 LONG = bool(os.environ.get("REID_LONG"))
 ADDRESSES = [f"198.51.100.{number}" for number in (11, 12, 13)]
 KEYS = {"accessKey": "tester", "secretKey": "not-a-secret"}
 S3 = f"http://{ADDRESSES[0]}:8333"
+SERVICE = "http://127.0.0.1:8000"
 
 
 @pytest.fixture
@@ -66,6 +69,18 @@ def start_s3(head):
         head.start("weed", "server", "-dir=.", *options.split(), cwd=head.home, stdout=log)
 
 
+def join(nodes, *numbers):
+    for process in [
+        nodes[number].start_ray(
+            f"--address={ADDRESSES[0]}:6379" if number else "--head",
+            f"--node-ip-address={ADDRESSES[number]}",
+            *("--num-cpus=1", "--object-store-memory=500000000", f"--labels=node={number}"),
+        )
+        for number in numbers
+    ]:
+        read_until(process, "Ray runtime started")
+
+
 def copy_in(head, source, target):
     """In a process of its own: pyarrow's threads here are outside the namespace."""
     code = f"""
@@ -84,16 +99,8 @@ fs.copy_files("{source}", "{target}", destination_filesystem=s3, use_threads=Fal
 def test_a_job_loses_a_node_and_its_gallery_is_served_from_two(nodes, tiny, walkers, tmp_path):
     head, _, third = nodes
     start_s3(head)
-    own = [
-        ("--num-cpus=1", f"--node-ip-address={address}", "--object-store-memory=500000000")
-        for address in ADDRESSES
-    ]
-    read_until(head.start_ray("--head", *own[0]), "Ray runtime started")
-    for joining in [
-        h.start_ray(f"--address={ADDRESSES[0]}:6379", *o)
-        for h, o in zip(nodes[1:], own[1:], strict=True)
-    ]:
-        read_until(joining, "Ray runtime started")
+    join(nodes, 0)
+    join(nodes, 1, 2)
     data = render(tmp_path / "data", seed=8, train=32, test=16) if LONG else walkers
     copy_in(head, data, "people/data")
 
@@ -139,21 +146,66 @@ def test_a_job_loses_a_node_and_its_gallery_is_served_from_two(nodes, tiny, walk
     )
     head.environment["RAY_ADDRESS"] = f"{ADDRESSES[0]}:6379"
     read_until(head.start("reid", "serve", "--gallery", gallery, "--shards", 2), "The token is in")
+    check_service(nodes, gallery, data, "token", [1, 1, 0])
+
+
+@pytest.mark.ray
+@pytest.mark.skipif(not LONG, reason="takes minutes; set REID_LONG=1")
+def test_a_growing_cluster_trains_tunes_and_deploys(nodes, tiny, walkers):
+    """The commands of docs/clusters.md, from `ray job submit` on."""
+    head, submit = nodes[0], ("ray", "job", "submit", "--", "python", "-m")
+    del head.environment["REID_TOKEN"]
+    start_s3(head)
+    join(nodes, 0)
+    copy_in(head, walkers, "people/data")
+    settings = *tiny, "data.root=s3://people/data"
+    job = head.start(*submit, "reid.train", *settings, "epochs=30", "output=s3://people/run")
+    assert "Training with 1 CPU worker(s)" in read_until(job, "epoch  1/")
+    join(nodes, 1, 2)
+    output, _ = job.communicate(timeout=600)
+    print(output)
+    assert job.returncode == 0
+    assert "Training with 3 CPU worker(s)" in output
+
+    study, gallery = head.home / "study", head.home / "gallery"
+    space = "space=training", "trials=2", "workers=3"
+    print(head.run(*submit, "tune", *settings, *space, f"output={study}"))
+    statuses = pq.read_table(study / "trials.parquet")["status"].to_pylist()
+    assert statuses in (["done", "done"], ["done", "stopped"])
+
+    head.run("reid", "gallery", "add", "--gallery", gallery, "--model", study / "model", walkers)
+    config = yaml.safe_load((REPOSITORY / "serve.yaml").read_text())
+    (application,) = config["applications"]
+    application["args"] |= {"gallery": str(gallery), "shards": 3}
+    # Serve builds the application on any node; this makes it one that has no gallery.
+    away = {"num_cpus": 0, "label_selector": {"node": "1"}}
+    application["deployments"] = [{"name": "Embedding", "ray_actor_options": away}]
+    (head.home / "serve.yaml").write_text(yaml.safe_dump(config))
+    head.run("serve", "deploy", head.home / "serve.yaml")
+    deadline = time.monotonic() + 200
+    while "status: RUNNING" not in (status := head.run("serve", "status")):
+        assert "FAILED" not in status, status
+        assert time.monotonic() < deadline, status
+    head.run("curl", "-f", "--retry", 20, "--retry-all-errors", f"{SERVICE}/healthz")
+    check_service(nodes, gallery, walkers, (gallery / "token").read_text().strip(), [1, 1, 1])
+
+
+def check_service(nodes, gallery, data, token, placed):
     for _ in range(20):  # a process that is changing its title may show none
         titles = [[" ".join(p.cmdline())[:40] for p in host.processes()] for host in nodes]
-        if (shards := [sum("ray::Shard" in one for one in own) for own in titles]) == [1, 1, 0]:
+        if (shards := [sum("ray::Shard" in one for one in own) for own in titles]) == placed:
             break
         time.sleep(0.3)
-    assert shards == [1, 1, 0], titles
+    assert shards == placed, titles
     query = next(data.glob("cam3/*/0001.jpg"))
     request = {"data": {"modality": "infrared"}, "files": {"image": query.read_bytes()}}
     with (
-        head.entered(),
+        nodes[0].entered(),
         httpx.Client(
-            headers={"Authorization": "Bearer token"}, timeout=60, trust_env=False
+            headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False
         ) as client,
     ):
-        (found,) = client.post("http://127.0.0.1:8000/v1/search", **request).json()["results"]
+        (found,) = client.post(f"{SERVICE}/v1/search", **request).json()["results"]
     with reid.Gallery.open(gallery) as direct:
         (expected,) = direct.search(direct.embedder().embed([query], "infrared"))
     distances = [hit["distance"] for hit in found["hits"]]
