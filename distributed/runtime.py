@@ -80,6 +80,12 @@ def compute_nodes() -> list[Node]:
     return [node for node in nodes if node.gpus] or [node for node in nodes if node.cpus] or nodes
 
 
+def totals() -> tuple[int, int]:
+    """The CPUs and the GPUs of `compute_nodes`."""
+    nodes = compute_nodes()
+    return sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
+
+
 def pinned(node: str | None = None) -> dict[str, Any]:
     """Options that put a task or an actor on one node; by default, on this one."""
     node = node or ray.get_runtime_context().get_node_id()

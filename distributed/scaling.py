@@ -51,7 +51,7 @@ class Scaling:
 
     def __init__(self, config: TrainConfig) -> None:
         self._asked, self._groups, self._requested = config.workers, config.batch.groups, False
-        self._first_cpus, gpus = _totals()
+        self._first_cpus, gpus = runtime.totals()
         require(
             (self._asked or 1) <= (gpus or self._first_cpus / _CPU_SHARE)
             or (gpus and not runtime.on_loopback()),
@@ -61,7 +61,7 @@ class Scaling:
 
     def crew(self, working: Crew = _NOBODY) -> Crew:
         """A worker for each free GPU, or else for each node, unless a number was asked for."""
-        cpus, gpus = _totals()
+        cpus, gpus = runtime.totals()
         if gpus:
             own = working.workers if working.on_gpus else 0
             return Crew(True, own + _free_gpus(min(self._asked or self._groups, gpus) - own))
@@ -87,11 +87,6 @@ class Scaling:
     def release(self) -> None:
         if self._requested:
             request_resources(bundles=[])
-
-
-def _totals() -> tuple[int, int]:
-    nodes = runtime.compute_nodes()
-    return sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
 
 
 def _free_gpus(most: int) -> int:

@@ -82,7 +82,7 @@ def train_all(
         redirect_stdout(io.StringIO()),  # Tune prints a banner, whatever it is told
     ):
         Scaling(config)  # refuses what the cluster could never run
-        gpus = sum(node.gpus for node in runtime.compute_nodes())
+        _, gpus = runtime.totals()
         # A trial only supervises its workers, from the node that has the files. If it held even a
         # sliver of a CPU, they might never start.
         here = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])

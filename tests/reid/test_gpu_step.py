@@ -48,7 +48,7 @@ class Graph(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.calls, self.before, self.made, self.replays = [], {}, {}, 0
+        self.calls, self.before, self.made, self.replays = [], {}, set(), 0
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         assert not HOST_READ.search(str(func))
@@ -57,8 +57,8 @@ class Graph(TorchDispatchMode):
             if (memory := given.untyped_storage()) not in self.made:
                 self.before.setdefault(memory, memory.clone())
         results = tensors(result := func(*args, **(kwargs or {})))
-        new = [one.untyped_storage() not in self.before | self.made for one in results]
-        self.made |= {one.untyped_storage(): 0 for one, n in zip(results, new, strict=True) if n}
+        new = [one.untyped_storage() not in self.before.keys() | self.made for one in results]
+        self.made |= {one.untyped_storage() for one, n in zip(results, new, strict=True) if n}
         self.calls.append((func, args, kwargs or {}, results, new))
         return result
 
