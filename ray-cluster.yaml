@@ -20,7 +20,7 @@ available_node_types:
       InstanceType: m6i.2xlarge
       IamInstanceProfile: {Name: REPLACE}  # may start and stop the workers, and use the bucket
       <<: &machine
-        ImageId: ami-REPLACE  # Ubuntu with NVIDIA drivers and Python 3.11 or later
+        ImageId: ami-REPLACE  # Ubuntu with NVIDIA drivers and Python 3.14
         SubnetIds: [subnet-REPLACE]  # a private one
         SecurityGroupIds: [sg-REPLACE]  # without one, Ray opens SSH to the world
         BlockDeviceMappings:
@@ -39,7 +39,8 @@ file_mounts:
 rsync_exclude: [.git, .venv, runs]
 
 setup_commands:
-  - python3 -m venv ~/venv && ~/venv/bin/pip install ~/reid-source boto3
+  - python3.14 -m venv ~/venv
+  - ~/venv/bin/pip install --constraint ~/reid-source/constraints.txt ~/reid-source boto3
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=$HOME/venv/bin:$PATH' >> ~/.bashrc
 
 # Data and runs are in S3, which only the head uses. Studies and galleries are on its own disk.

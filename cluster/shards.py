@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-
-T = TypeVar("T")
 
 
 class Shards(Protocol):
@@ -18,10 +16,10 @@ class Shards(Protocol):
     never depends on the slice it came in, so any split, and any retry, gives the same answer.
     """
 
-    def __call__(self, work: Callable[..., T], count: int, *shared: Any) -> list[T]: ...
+    def __call__[T](self, work: Callable[..., T], count: int, *shared: Any) -> list[T]: ...
 
 
-def one_shard(work: Callable[..., T], count: int, *shared: Any) -> list[T]:
+def one_shard[T](work: Callable[..., T], count: int, *shared: Any) -> list[T]:
     """The `Shards` that does all the work here."""
     return [work(slice(0, count), *shared)]
 
@@ -44,7 +42,7 @@ def chunks(rows: NDArray[np.integer], size: int = 8192) -> list[NDArray[np.integ
     return [rows[part] for part in blocks(slice(0, len(rows)), size)]
 
 
-def in_threads(kernel: Callable[..., T], rows: slice, *shared: Any) -> list[T]:
+def in_threads[T](kernel: Callable[..., T], rows: slice, *shared: Any) -> list[T]:
     """Run a GIL-free `kernel(start, stop, *shared)` on pieces of `rows`, with torch's threads."""
     import torch  # much that needs this module does not need torch, which is slow to load
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import ray
@@ -14,8 +14,6 @@ from cluster.shards import split
 from distributed.mailbox import Forwarder
 from distributed.runtime import compute_nodes, preferring, process_settings
 
-T = TypeVar("T")
-
 ROWS_PER_SHARD = 8192  # below this, a second shard costs more in messages than it saves
 GPU_SHARE = 0.001  # what an actor reserves; it works while the training workers wait
 
@@ -23,10 +21,10 @@ GPU_SHARE = 0.001  # what an actor reserves; it works while the training workers
 # Retrying is safe: an actor keeps nothing between calls.
 @ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=3)
 class _Shard:
-    def call(self, work: Callable[..., T], *arguments: Any) -> T:
+    def call[T](self, work: Callable[..., T], *arguments: Any) -> T:
         return work(*arguments)
 
-    def lead(
+    def lead[T](
         self,
         step: Callable[..., T],
         peers: list[Any],
@@ -50,7 +48,7 @@ class _Spread:
         self._peers = peers
         self._stored: dict[object, tuple[np.ndarray, Any]] = {}
 
-    def __call__(self, work: Callable[..., T], count: int, *shared: Any) -> list[T]:
+    def __call__[T](self, work: Callable[..., T], count: int, *shared: Any) -> list[T]:
         own, *rest = split(slice(0, count), 1 + len(self._peers))
         references = [self._store(value) for value in shared] if rest else []
         pending = [
@@ -103,7 +101,7 @@ class Pool:
         for actor in self.actors:
             actor.call.remote(rehearsal)
 
-    def run(self, step: Callable[..., T], rows: int, parts: list[Any], *arguments: Any) -> T:
+    def run[T](self, step: Callable[..., T], rows: int, parts: list[Any], *arguments: Any) -> T:
         """Call `step(embeddings, *arguments, shards=...)` on the first actor.
 
         Args:

@@ -5,11 +5,10 @@ The defaults are `recipe=default size=full`; `conf/` says how the others differ.
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from cluster.errors import require
 
-Config = TypeVar("Config")
 _INFINITY = float("inf")
 
 
@@ -345,7 +344,7 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def with_values(config: Config, values: Mapping[str, Any]) -> Config:
+def with_values[Config](config: Config, values: Mapping[str, Any]) -> Config:
     """A checked copy of a config, with these values at their dotted keys."""
     changes, inner = {}, dict[str, dict[str, Any]]()
     for key, value in values.items():

@@ -1,6 +1,6 @@
 """Routes that take either JSON or a multipart form: reading the body, and describing it."""
 
-from typing import Any, TypeVar, get_origin
+from typing import Any, get_origin
 
 import orjson
 from fastapi import HTTPException, Request
@@ -12,8 +12,6 @@ from cluster.errors import InputError, require
 from distributed.serve.schemas import MOST_BYTES, MOST_IMAGES
 from reid.data.decode import TooLargeError
 
-J = TypeVar("J", bound=BaseModel)
-F = TypeVar("F", bound=BaseModel)
 _FORM = "multipart/form-data"
 
 
@@ -26,7 +24,9 @@ def at_most(count: int, limit: int, things: str) -> None:
         raise TooLargeError(f"A request may have at most {limit} {things}, not {count}.")
 
 
-async def read(request: Request, as_json: type[J], as_form: type[F]) -> J | F:
+async def read[J: BaseModel, F: BaseModel](
+    request: Request, as_json: type[J], as_form: type[F]
+) -> J | F:
     """A form's `image` becomes a list of (file name, content)."""
     if not request.headers.get("content-type", "").lower().startswith(_FORM):
         try:

@@ -5,14 +5,13 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from cluster.errors import InputError
 from cluster.vectors import Floats
 from reid.gallery.gallery import Gallery
 from reid.gallery.shard import UnavailableError
 
-T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
@@ -36,7 +35,7 @@ class Service:
         self.ready, self.records = False, 0
         self._thread = ThreadPoolExecutor(1)  # the gallery does one thing at a time
 
-    async def call(self, method: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    async def call[T](self, method: Callable[..., T], *arguments: Any, **options: Any) -> T:
         def when_ready() -> T:
             self._require_ready()  # what was queued behind a failure does not wait for the reload
             try:
@@ -73,5 +72,5 @@ class Service:
         if not self.ready:
             raise UnavailableError("The gallery's shards are being loaded. Try again.")
 
-    async def _in_thread(self, work: Callable[[], T]) -> T:
+    async def _in_thread[T](self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ from reid.data.table import INFRARED
 
 Source = str | Path | bytes | Image.Image | NDArray[Any]
 Pixels = NDArray[np.uint8]
-T = TypeVar("T")
 
 MAX_PIXELS = 40_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
@@ -109,7 +108,7 @@ def _stretch(values: NDArray[Any]) -> Pixels:
     return np.asarray(scaled.round(), np.uint8)
 
 
-def in_parallel(work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+def in_parallel[T](work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     """`map` over threads, which Pillow's decoders free to run, with few results held at once."""
     threads = min(os.cpu_count() or 1, 16)
     with ThreadPoolExecutor(threads) as pool:

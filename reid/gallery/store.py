@@ -45,7 +45,7 @@ class Store:
         self._file = folder / FILE
         with self._translated():
             self._db = sqlite3.connect(
-                self._file, WAIT_SECONDS, isolation_level=None, check_same_thread=False
+                self._file, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
             for pragma in _PRAGMAS:
                 self._db.execute(f"PRAGMA {pragma}")
