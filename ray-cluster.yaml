@@ -49,7 +49,7 @@ head_setup_commands:
 
 head_start_ray_commands:
   - ray stop
-  - RAY_AUTH_MODE=token ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+  - RAY_AUTH_MODE=token RAY_worker_niceness=0 ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - RAY_AUTH_MODE=token ray start --address=$RAY_HEAD_IP:6379
+  - RAY_AUTH_MODE=token RAY_worker_niceness=0 ray start --address=$RAY_HEAD_IP:6379

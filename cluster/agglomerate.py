@@ -16,26 +16,27 @@ from cluster.labels import outliers_apart
 from cluster.neighbours import nearest
 from cluster.shards import blocks
 from cluster.shortlist import Neighbours
-from cluster.vectors import Floats, Ints, canonical_order, normalised, numbered
+from cluster.vectors import Floats, Ints, even_sample, normalised, numbered
 
 _ALL_PAIRS_UP_TO, _CELL_ROWS = 200_000, 2500
 _NODE_ROWS = 8  # a node of this many rows seeks no further partner, so it stays tight
 _ROUNDS, _LEAST_GAIN = 6, 0.1
 _DOUBTFUL = 0.06
+_CHANCE_ROWS, _HARDLY_EVER = 4, 0.01
 
 
-def stranger_ceiling(rows: Floats) -> float:
+def stranger_ceiling(rows: Floats, expected: float = 0.25) -> float:
     """A cosine that a row's nearest stranger seldom exceeds, among thousands of unit rows.
 
     The distances to a row's 256th and 2048th neighbours, nearly always strangers, fix a power law.
-    It is followed to where a quarter of a stranger is expected.
+    It is followed to where only this `expected` share of a stranger is nearer.
     """
-    sample = rows[canonical_order(rows)[:: -(-len(rows) // 48)]]
+    sample = rows[even_sample(rows, 48)]
     cosines = np.hstack([sample @ rows[p].T for p in blocks(slice(0, len(rows)), 65536)])
     near, far = (1 - torch.from_numpy(cosines).topk(2048).values[:, [255, 2047]].numpy().T).clip(
         1e-6
     )
-    return float(1 - np.median(near * (near / far) ** (np.log(256 / 0.25) / np.log(8))))
+    return float(1 - np.median(near * (near / far) ** (np.log(256 / expected) / np.log(8))))
 
 
 def agglomerate(rows: Floats, least: float) -> tuple[Ints, Ints]:
@@ -52,12 +53,17 @@ def agglomerate(rows: Floats, least: float) -> tuple[Ints, Ints]:
 def group_many(rows: Floats) -> tuple[Ints, Ints, float]:
     """`agglomerate` at the `stranger_ceiling`, which is returned too.
 
-    If that leaves most rows alone, people do not recur and the few links are chance. Every row is
-    then a node and a block.
+    Among people who are seen once, chance still makes a few small blocks. So a small block must be
+    tighter than strangers hardly ever are, or else each of its rows is a node and a block.
     """
     node, block = agglomerate(rows, least := stranger_ceiling(rows))
-    if 2 * np.count_nonzero(np.bincount(block[node]) == 1) > len(rows):
-        node = block = np.arange(len(rows))
+    sums, sizes = cluster_sums(rows, block := block[node])
+    mean_cosine = (np.einsum("ij,ij->i", sums, sums) - sizes) / (sizes * (sizes - 1)).clip(1)
+    chance = (sizes <= _CHANCE_ROWS) & (mean_cosine < stranger_ceiling(rows, _HARDLY_EVER))
+    node, block = (
+        numbered(outliers_apart(np.where(chance[block], -1, own))) for own in (node, block)
+    )
+    block = block[np.unique(node, return_index=True)[1]]
     return node, block, least
 
 

@@ -120,6 +120,11 @@ def canonical_order(rows: Floats) -> Ints:
     return np.argsort(np.einsum("ij,j->i", rows, axis), kind="stable")
 
 
+def even_sample(rows: Floats, most: int) -> Ints:
+    """Up to `most` of the rows' numbers, however the rows were listed."""
+    return canonical_order(rows)[:: -(-len(rows) // most) or 1]
+
+
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def squared_distance(left: Floats, right: Floats) -> np.float32:
     """Squared Euclidean distance, which is 2 - 2 cos for unit rows.

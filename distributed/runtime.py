@@ -146,6 +146,7 @@ def _embedded() -> Iterator[None]:
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # at Ray's 15, any busy neighbour starves the workers
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": _TOKEN,
         }

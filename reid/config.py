@@ -5,7 +5,7 @@ The defaults are `recipe=default size=full`; `conf/` says how the others differ.
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from cluster.errors import require
 
@@ -79,9 +79,28 @@ class ModelConfig:
         return self.height, self.width
 
 
+class Chances(NamedTuple):
+    """An `AugmentConfig` with nothing left to the data."""
+
+    grey: float = 0.0
+    channels: float = 0.0
+    temperature: float = 0.0
+    tone: float = 0.0
+    degrade: float = 0.0
+    erase: float = 0.0
+    polarity: float = 0.0
+
+
+_ACROSS_MODALITIES = Chances(channels=0.7, tone=0.8, degrade=0.5, erase=0.15)
+_WITHIN_A_MODALITY = Chances(erase=0.5)
+
+
 @dataclass
 class AugmentConfig:
     """The chance that an image gets each change. All are shifted, zoomed and mirrored.
+
+    A None follows the data. Two modalities have neither colour nor tone in common, so those are
+    changed; within one they are the best clues, and are kept.
 
     Attributes:
         grey: A visible image loses its colour.
@@ -90,34 +109,39 @@ class AugmentConfig:
         tone: Any image does.
         degrade: An image is blurred; and, drawn apart, gets noise.
         erase: A random box is painted over.
-        polarity: In epochs with no real clusters, an image is inverted; and, drawn apart, folded
-            about a grey level. Only augmentation links the modalities then.
+        polarity: An image is inverted; and, drawn apart, folded about a grey level. It links two
+            modalities where matching cannot, so it applies as far as people do not recur.
     """
 
     grey: float = 0.0
-    channels: float = 0.7
+    channels: float | None = None
     temperature: float = 0.0
-    tone: float = 0.8
-    degrade: float = 0.5
-    erase: float = 0.15
+    tone: float | None = None
+    degrade: float | None = None
+    erase: float | None = None
     polarity: float = 0.5
 
     def __post_init__(self) -> None:
         _within(self, "augment.", "grey channels temperature tone degrade erase polarity", 0, 1)
 
+    def suited(self, modalities: int, recurrence: float) -> Chances:
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        given["polarity"] *= (1 - recurrence) * (modalities > 1)
+        return (_ACROSS_MODALITIES if modalities > 1 else _WITHIN_A_MODALITY)._replace(**given)
+
 
 @dataclass
 class ClusteringConfig:
-    """Pseudo-labels within each modality. A None is set from the data, each epoch.
+    """Pseudo-labels within each modality, by the k-reciprocal Jaccard distance.
 
     Attributes:
+        k1: If None, it is set from the data each epoch; and k2 to a quarter of it.
+        eps: If given, DBSCAN clusters with it and `min_samples`, and its outliers sit the epoch
+            out. If None, average linkage does, as far as people recur.
         centre: Subtract each camera's mean first; the modality's, where cameras are unknown.
         camera_penalty: Taken off the cosine of two images from one camera, to rank neighbours.
-        infrared_fit: With no colour, look-alikes merge. So after the first epoch a self-set k1 for
-            infrared images is at most this share of their clusters' mean size. 0 turns that off.
-        least_silhouette: Below this, most images are outliers or their clusters are chance, as when
-            people are seen once or twice. Every image is then its own cluster, and the modalities
-            are not matched.
+        colour: The weight of an image's colour histogram, beside its embedding's 1.
+        damping: Turn down the directions in which one person's images differ, to cluster and match.
     """
 
     k1: int | None = None
@@ -125,15 +149,15 @@ class ClusteringConfig:
     eps: float | None = None
     min_samples: int = 4
     centre: bool = True
-    camera_penalty: float = 0.1
-    infrared_fit: float = 0.75
-    least_silhouette: float = 0.12
+    camera_penalty: float = 0.03
+    colour: float = 1.0
+    damping: bool = True
 
     def __post_init__(self) -> None:
         _within(self, "clustering.", "k1 k2 min_samples", 1)
         _within(self, "clustering.", "eps", 0.01, 0.99)
-        _within(self, "clustering.", "camera_penalty infrared_fit", 0, 1)
-        _within(self, "clustering.", "least_silhouette", -1, 1)
+        _within(self, "clustering.", "camera_penalty", 0, 1)
+        _within(self, "clustering.", "colour", 0)
 
 
 @dataclass
@@ -253,6 +277,7 @@ class OptimiserConfig:
             of the run, then falls in a line to zero.
         mixed_precision: Use bfloat16 where the hardware has it.
         compile: Use our own batch-norm kernels; and on a GPU, replay each step as CUDA graphs.
+            If None, yes on a CPU and no on a GPU, where they need a C compiler.
     """
 
     name: str = "adamw"
@@ -262,7 +287,7 @@ class OptimiserConfig:
     weight_decay: float = 0.05
     drops: list[int] | None = None
     mixed_precision: bool = True
-    compile: bool = True
+    compile: bool | None = None
 
     def __post_init__(self) -> None:
         _one_of(self, "optimiser.", "name", "adamw", "sgd")

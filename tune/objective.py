@@ -11,7 +11,7 @@ import torch
 from cluster.errors import InputError, require
 from cluster.shards import blocks
 from cluster.vectors import Floats, Ints, canonical_order, unit_rows
-from reid.config import AnfiConfig, AugmentConfig
+from reid.config import AnfiConfig, Chances
 from reid.data.augment import Dice, augment
 from reid.data.cache import to_tensor
 from reid.data.decode import decode
@@ -30,7 +30,7 @@ OBJECTIVES = ("auto", "map", "label_free")
 _HELD_OUT_SHARE, _FEWEST_PEOPLE = 0.25, 4
 _DRAWS, _MOST_IMAGES, _MOST_QUERIES = 3, 8192, 1500
 _SHOTS = 3
-_HARDSHIP = AugmentConfig(channels=0, tone=1, degrade=1, erase=0.5, polarity=0)
+_HARDSHIP = Chances(tone=1, degrade=1, erase=0.5)
 
 
 class Split(NamedTuple):

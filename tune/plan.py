@@ -1,19 +1,23 @@
 """A study's settings, and the folder that remembers how far it has come."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cluster.errors import require
 from reid.config import TrainConfig, flatten
 from reid.files import locked, write_text
+from reid.migration import FORMAT, differences, format_of, stamped
 from reid.run.folder import lasting
 from reid.storage import as_uri
 from tune.objective import OBJECTIVES
 from tune.space import SEARCHES, Level, Proposer, Space, part
+
+logger = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 """A row of trials.parquet: a value for each config key searched, and the outcome."""
@@ -80,19 +84,20 @@ class StudyFolder:
     @contextmanager
     def claimed(self, plan: Plan, inputs: dict[str, Any]) -> Iterator[None]:
         """Hold the folder, unless it has another study. Only `trials` and `workers` may change."""
-        now = (
-            flatten(asdict(plan.config))
-            | inputs
-            | {"space": repr(plan.space), "search": plan.search}
-        )
-        del now["output"], now["workers"]
+        searched = inputs | {"space": repr(plan.space), "search": plan.search}
         if self._identity.is_file():
             before = json.loads(self._identity.read_bytes())
-            changes = [key for key in now if before.get(key) != now[key]]
+            changes = [*differences(before, plan.config)]
+            changes += [key for key, value in searched.items() if before.get(key) != value]
             require(
                 not changes,
                 f"{self.path} holds a study with another {', '.join(changes)}. Change output.",
             )
+            if format_of(before) < FORMAT:
+                logger.warning(
+                    "An earlier release began this study. Its trials keep their scores, but new "
+                    "ones train and rank by today's methods: start a new study to compare fairly."
+                )
         else:
             ours = (path for path in vars(self).values() if path not in (self.path, self.sample))
             taken = ", ".join(path.name for path in ours if path.exists())
@@ -100,7 +105,8 @@ class StudyFolder:
                 not taken, f"A study would overwrite {taken} in {self.path}. Choose another output."
             )
         with locked(self.path):
-            write_text(self._identity, json.dumps(now, indent=2) + "\n")
+            identity = flatten(stamped(plan.config)) | searched
+            write_text(self._identity, json.dumps(identity, indent=2) + "\n")
             yield
 
     def trial(self, number: int) -> "TrialFolder":

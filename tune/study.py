@@ -3,12 +3,11 @@
 import hashlib
 import logging
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import yaml
 
 from cluster.errors import require
 from reid.config import TrainConfig, with_values
@@ -16,6 +15,7 @@ from reid.data import sample
 from reid.data.readers import read_dataset
 from reid.data.table import Dataset
 from reid.files import replacing, write_text
+from reid.migration import as_yaml
 from reid.models.embedder import Embedder
 from reid.progress import Progress, silent
 from reid.run.prepare import training_rows, with_absolute_paths
@@ -70,7 +70,7 @@ def run_study(plan: Plan, progress: Progress = silent) -> Outcome:
             scorer = Scorer(Embedder.load(folder.trial(best["network"]).model), data, config.seed)
             config = _starting_from(plan.model, config)
         chosen = replace(with_values(config, {key: best[key] for key in plan.space}), output=None)
-        write_text(folder.best, yaml.safe_dump(asdict(chosen), sort_keys=False, allow_unicode=True))
+        write_text(folder.best, as_yaml(chosen))
 
         embedder, rankers = scorer.embedder, dict.fromkeys(["cosine", *plan.rankers])
         embedder.head = embedder.network.head = scorer.head(chosen.anfi)

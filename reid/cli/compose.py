@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import hydra
-import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -17,6 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from cluster.errors import InputError, require
 from reid.config import TrainConfig, flatten
+from reid.migration import read_settings, upgraded
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def compose(
     Args:
         has_gpu: Asked only if the size is left to `auto`.
     """
-    saved = _read(file) if file else {}
+    saved = upgraded(read_settings(file)) if file else {}
     given = {}
     for override in overrides:
         key, equals, value = override.partition("=")
@@ -75,19 +75,10 @@ def compose(
 def ranker_options(file: Path | None) -> dict[str, dict[str, Any]]:
     """The settings by ranker that a study's best.yaml, or a run's config.yaml, holds."""
     return (
-        compose([] if "size" in _read(file) else ["size=small"], file).ranker_options()
+        compose([] if "size" in read_settings(file) else ["size=small"], file).ranker_options()
         if file
         else {}
     )
-
-
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        settings = yaml.safe_load(file.expanduser().read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read the settings in {file}: {error}") from error
-    require(isinstance(settings, dict), f"{file} must hold settings as a run's config.yaml does.")
-    return flatten(settings)
 
 
 def _compose(groups: dict[str, str], saved: dict[str, Any], given: dict[str, str]) -> Any:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Fill a gallery, and look after it.", no_args_is_help=True)
 
+_MOSTLY_ALONE = 0.8  # blocks per record
+
 Modality = Annotated[str | None, typer.Option(help="Take only visible, or only infrared, images.")]
 Split = Annotated[str | None, typer.Option(help="Take only this split of DATA, such as test.")]
 
@@ -80,6 +82,14 @@ def add(
             "in {blocks} blocks.",
             as_json,
         )
+        if stats["blocks"] > _MOSTLY_ALONE * stats["records"] and stats["records"] > 1:
+            console.log.print(
+                "Nearly every image is a block of its own, so block reasoning can add little. That "
+                "is right if each person was seen once. If not, the model cannot tell these people "
+                "apart: train one on images from these cameras, then run `reid gallery reindex "
+                "--model`.",
+                style="yellow",
+            )
 
 
 @app.command("list")

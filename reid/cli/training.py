@@ -14,6 +14,7 @@ from reid.evaluation.tables import metrics_table
 from reid.gallery.gallery import Gallery
 from reid.gallery.images import add_dataset
 from reid.models.embedder import Embedder
+from reid.models.store import description_of
 from reid.progress import Progress
 from reid.report.evaluation import sample_searches
 from reid.run.folder import RunFolder
@@ -43,10 +44,10 @@ def epoch_line(record: Record, epochs: int) -> str:
 def print_run(folder: RunFolder, as_json: bool = False) -> None:
     metrics = json.loads(folder.metrics.read_bytes())
     paths = {name: folder.shown(getattr(folder, name)) for name in ("model", "labels", "report")}
+    verdict = description_of(folder.model)["trained"].get("verdict")
     if as_json:
-        print(
-            json.dumps({"output": folder.shown(folder.path), **paths, "metrics": metrics}, indent=2)
-        )
+        result = {"output": folder.shown(folder.path), **paths, "metrics": metrics}
+        print(json.dumps(result | {"verdict": verdict}, indent=2))
         return
     if metrics:
         print_table(metrics_table(metrics))
@@ -54,6 +55,8 @@ def print_run(folder: RunFolder, as_json: bool = False) -> None:
         out.print("No scores: the data has no labelled test split that could be scored.")
     for name, path in paths.items():
         out.print(f"{name.capitalize()}: {path}")
+    for finding in verdict["findings"] if verdict else ():
+        out.print(finding)
 
 
 def run_demo(output: Path, progress: Progress) -> None:

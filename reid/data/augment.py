@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from reid.config import AugmentConfig
+from reid.config import Chances
 from reid.data.table import INFRARED
 
 LUMA = (0.299, 0.587, 0.114)
 _KNOTS = 6
+_SHIFT = 1
 _UNIFORMS = 48
 
 
@@ -39,7 +40,7 @@ class Dice:
 
 
 def augment(
-    images: Tensor, modality: str, config: AugmentConfig, uniform: Tensor, noise: Tensor
+    images: Tensor, modality: str, config: Chances, uniform: Tensor, noise: Tensor
 ) -> Tensor:
     """Change (n, channels, height, width) images, from 0 to 1, as `Dice.throw` decided."""
     dice = Dice(uniform, noise)
@@ -65,7 +66,7 @@ def _flip_polarity(images: Tensor, chance: float, dice: Dice) -> Tensor:
     return torch.where(dice.chance(chance), 1 - images, images)
 
 
-def _drop_colour(images: Tensor, config: AugmentConfig, dice: Dice) -> Tensor:
+def _drop_colour(images: Tensor, config: Chances, dice: Dice) -> Tensor:
     mix, mixed = dice.between(0.01, 1, 3) ** 3, dice.chance(config.channels)
     luma = torch.cat([torch.full_like(mix[:, :1], share) for share in LUMA], dim=1)
     weights = torch.where(mixed, mix / mix.sum(dim=1, keepdim=True), luma)
@@ -88,7 +89,7 @@ def _curve(images: Tensor, chance: float, dice: Dice) -> Tensor:
 
 def _move(images: Tensor, dice: Dice) -> Tensor:
     """Mirror, zoom, shear and shift, as a detector's boxes and a walker's lean do."""
-    reaches = (0.085, 0.04, 0.085, 0, 0.035, 0.035)
+    reaches = (0.085, 0.04, 0.085 * _SHIFT, 0, 0.035 * _SHIFT, 0.035 * _SHIFT)
     affine = torch.cat([dice.between(-reach, reach) for reach in reaches], dim=1).view(-1, 2, 3)
     affine += torch.eye(2, 3, device=images.device)
     affine[:, 0, 0] *= 1 - 2 * dice.chance(0.5).flatten()

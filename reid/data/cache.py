@@ -14,12 +14,15 @@ from torch import Tensor
 
 from cluster.errors import InputError, require
 from cluster.shards import chunks
-from cluster.vectors import Ints, numbered
+from cluster.vectors import Floats, Ints, numbered
+from reid.data.colour import colour_histograms
 from reid.data.decode import Pixels, channels, decode, in_parallel
 from reid.data.table import Dataset
 from reid.progress import Progress, silent
 
 logger = logging.getLogger(__name__)
+
+_DERIVED = "pixels", "colours"
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,14 @@ class CachedImages:
             return self.held
         return np.memmap(self.file, np.uint8, "r").reshape(-1, *self.shape)
 
+    @cached_property
+    def colours(self) -> Floats:
+        """Each image's `colour_histograms`."""
+        batches = self.batches(np.arange(len(self)), 64, torch.device("cpu"))
+        return torch.cat([colour_histograms(images) for images in batches]).numpy()
+
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "pixels"}
+        return {name: value for name, value in vars(self).items() if name not in _DERIVED}
 
     def reader(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         """A function from image numbers, on the device, to `to_tensor`'s floats.

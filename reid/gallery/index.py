@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cluster.damping import SAMPLE, Damping
 from cluster.shards import chunks
 from cluster.vectors import Floats, Ints, numbered, unit_rows
 from reid.gallery import grouping
@@ -13,7 +14,6 @@ from reid.gallery.codebook import Codebook
 from reid.gallery.nodes import Nodes
 from reid.gallery.shard import Shards
 from reid.gallery.store import Store
-from reid.ranking.damping import SAMPLE, Damping
 from reid.ranking.structure import Blocks, directions
 
 HALVED_ABOVE_BYTES = 1 << 29

@@ -55,7 +55,7 @@ def check(ranker: str, settings: dict[str, Any]) -> None:
 def search(
     index: Index, queries: Floats, top: int, allowed: Mask | None, ranker: str, **settings: Any
 ) -> Found:
-    """Small galleries are searched exactly, as is `block` at any size."""
+    """Small galleries are searched exactly."""
     top, nodes = min(top, len(index.catalogue.row_of)), index.nodes
     counts = nodes.of_nodes.counts[: len(nodes.block)]
     if allowed is not None:
@@ -125,6 +125,7 @@ class _Query(NamedTuple):
         if self.allowed is not None:
             wanted = np.bincount(nodes.block[self.wanted], minlength=len(wanted)) > 0
         scores = table.codebook.score(damped, wanted)
+        most_own = (1 - BLOCK_SHARE) * self._replace(top=1).cosine(queries).cosines[:, 0].clip(-1)
 
         def scan(some: Ints, owner: Ints, block: Ints) -> Found:
             # Within a block the order is the cosine's, so each is searched on its own.
@@ -143,7 +144,7 @@ class _Query(NamedTuple):
             scores,
             _FIRST_BLOCKS,
             scan,
-            lambda some, last: (last - (1 - BLOCK_SHARE)) / BLOCK_SHARE - scores.error[some],
+            lambda some, last: (last - most_own[some]) / BLOCK_SHARE - scores.error[some],
         )
 
     def anfi(

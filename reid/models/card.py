@@ -15,6 +15,10 @@ giving {dim} numbers for a crop of one person.
 
 {training}
 
+## Verdict
+
+{verdict}
+
 ## Scores
 
 {scores}
@@ -52,4 +56,5 @@ def card(config: ModelConfig, dim: int, trained: Mapping[str, Any]) -> str:
         "|---" * 4 + "|",
     ]
     scores = "\n".join(head + rows) if rows else "None: the data had no labelled test split."
-    return _TEXT.format(**vars(config), dim=dim, training=training, scores=scores)
+    verdict = "\n\n".join(trained.get("verdict", {}).get("findings", ["Not recorded."]))
+    return _TEXT.format(**vars(config), dim=dim, training=training, verdict=verdict, scores=scores)

@@ -144,10 +144,13 @@ class Network(nn.Module):
         return F.normalize(embeddings - 0.999 * self.centres[side])
 
     @torch.no_grad()
-    def tie_stems(self) -> None:
-        """Average the stems' weights. With no matches between them, they would drift apart."""
+    def tie_stems(self, share: float) -> None:
+        """Move the stems' weights this share of the way to their mean. With no matches between
+        them, they would drift apart."""
         for weights in zip(*(stem.parameters() for stem in self.trunk.stems.values()), strict=True):
-            weights[1].copy_(weights[0].lerp_(weights[1], 0.5))
+            mean = weights[0].lerp(weights[1], 0.5)
+            for weight in weights:
+                weight.lerp_(mean, share)
 
     def keep_one_stem(self, modality: str) -> None:
         """For training on one modality: the other has no images to train a stem of its own."""

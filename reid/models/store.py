@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from cluster.errors import InputError, require
-from reid.config import AnfiConfig, ModelConfig
+from reid.config import TrainConfig, with_values
 from reid.files import replacing, write_text
+from reid.migration import FORMAT as SETTINGS_FORMAT
+from reid.migration import FORMAT_KEY, upgraded
 from reid.models.anfi import Head
 from reid.models.card import card
 from reid.models.network import Network
@@ -30,6 +32,7 @@ def save_model(folder: Path, network: Network, trained: Mapping[str, Any]) -> No
         save_file(network.weights(), draft)
     description = {
         "format": FORMAT,
+        FORMAT_KEY: SETTINGS_FORMAT,
         "architecture": architecture,
         "anfi": network.head and asdict(network.head.config),
         "trained": dict(trained),
@@ -50,15 +53,15 @@ def load_model(folder: str | Path) -> tuple[Network, dict[str, Any]]:
             "finished run.",
         )
     try:
-        description = json.loads((folder / _DESCRIPTION).read_bytes())
+        description = description_of(folder)
         require(
             description["format"] == FORMAT,
             f"it has format {description['format']}, and this release reads {FORMAT}",
         )
-        config = replace(ModelConfig(**description["architecture"]), weights=RANDOM)
-        network = blank_network(config)
-        if settings := description.get("anfi"):
-            network.head = Head(AnfiConfig(**settings), network.dim)
+        config = _settings(description)
+        network = blank_network(config.model)
+        if description.get("anfi"):
+            network.head = Head(config.anfi, network.dim)
         weights = load_file(folder / _WEIGHTS)
         network.load_state_dict(weights)
         require(all(value.isfinite().all() for value in weights.values()), "a weight is not finite")
@@ -68,3 +71,16 @@ def load_model(folder: str | Path) -> tuple[Network, dict[str, Any]]:
     except RuntimeError as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"The weights in {folder} do not fit its model.json: {cause}") from error
+
+
+def description_of(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / _DESCRIPTION).read_bytes())
+
+
+def _settings(description: Mapping[str, Any]) -> TrainConfig:
+    stored = {
+        FORMAT_KEY: description.get(FORMAT_KEY, 1),
+        "model": description["architecture"] | {"weights": RANDOM},
+        "anfi": description.get("anfi") or {},
+    }
+    return with_values(TrainConfig(), upgraded(stored))

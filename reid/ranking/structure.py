@@ -3,20 +3,19 @@
 from functools import cached_property
 
 import numpy as np
+from scipy import ndimage
 
 import cluster
 from cluster.agglomerate import group_many
 from cluster.centres import centre
+from cluster.damping import SAMPLE, Damping
 from cluster.labels import first, outliers_apart
+from cluster.recurrence import CLEAR_LEAD, leads, strangers
 from cluster.shortlist import Neighbours
-from cluster.vectors import Floats, Ints, canonical_order, normalised, unit_rows
+from cluster.vectors import Floats, Ints, canonical_order, normalised, numbered, unit_rows
 from reid.config import ClusteringConfig
-from reid.ranking.damping import SAMPLE, Damping
 
 CLUSTERED_UP_TO = 20_000  # beyond this, trying every scale of Jaccard graph takes minutes
-# With one image per person, clusters are look-alikes. Their silhouette grows with the spread of
-# strangers' cosines, so real blocks must have this many times that, within these bounds.
-_SILHOUETTE_SIGMAS, _LEAST_SILHOUETTE = 1.8, (0.22, 0.4)
 _THETA_SIGMAS, _RAMP_SIGMAS = 4.0, 3.0
 _LINK_WEIGHT = 0.5
 
@@ -30,18 +29,19 @@ class Blocks:
 
     @classmethod
     def find(cls, rows: Floats, group: Ints) -> "Blocks":
-        """Cluster at the scale that suits the rows, or not at all if none does."""
+        """Cluster at the scale that suits the rows, and keep each block that is no chance."""
         if len(rows) > CLUSTERED_UP_TO:
             node, block, _ = group_many(centre(rows, group))
             return cls(rows, group, block[node])
         order = canonical_order(rows)
         centred, penalty = centre(rows[order], group[order]), ClusteringConfig.camera_penalty
-        found = cluster.best_clustering(
-            centred, min_samples=2, camera=group[order], camera_penalty=penalty
-        )
-        least = np.clip(_SILHOUETTE_SIGMAS * _strangers(centred)[1], *_LEAST_SILHOUETTE)
-        labels = found.labels if found.silhouette >= least else np.full(len(rows), -1)
-        return cls(rows, group, outliers_apart(labels)[np.argsort(order)])
+        labels = cluster.best_clustering(
+            centred, camera=group[order], camera_penalty=penalty
+        ).labels
+        # People seen once cluster too, with look-alikes, but those come less near.
+        lead = ndimage.median(leads(centred), labels, np.arange(labels.max() + 1))
+        labels = np.where(lead[labels] >= CLEAR_LEAD, labels, -1)
+        return cls(rows, group, numbered(outliers_apart(labels))[np.argsort(order)])
 
     @cached_property
     def sizes(self) -> Ints:
@@ -89,15 +89,7 @@ class Blocks:
     def _centred(self) -> tuple[Floats, float, float]:
         """The centroids less their cameras' means; and the middle and spread of their cosines."""
         nodes = directions(cluster.centroids(centre(self.rows, self.group), self.label))
-        return nodes, *_strangers(nodes)
-
-
-def _strangers(rows: Floats) -> tuple[float, float]:
-    """The middle and the spread of two people's cosines. Nearly all pairs of rows are such."""
-    sample = rows[canonical_order(rows)[:: -(-len(rows) // 500)]]
-    cosines = sample @ sample.T
-    middle = float(np.median(cosines))
-    return middle, max(1.48 * float(np.median(np.abs(cosines - middle))), 1e-6)
+        return nodes, *strangers(nodes)
 
 
 def directions(sums: Floats) -> Floats:

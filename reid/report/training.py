@@ -1,16 +1,15 @@
 """A run's report.html: what happened in each epoch, and what was learned."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import yaml
 
 from reid.config import TrainConfig
 from reid.data.table import INFRARED, MODALITIES, VISIBLE, Dataset
 from reid.evaluation.evaluate import Evaluation
 from reid.evaluation.tables import score_table
+from reid.migration import as_yaml
 from reid.models.embedder import Embedder
 from reid.ranking import rank
 from reid.report.evaluation import ranked_strips
@@ -34,7 +33,7 @@ def write_training_report(
         file,
         "training.html",
         config=config,
-        settings=yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True),
+        settings=as_yaml(config),
         trained=embedder.trained,
         last=history.to_pylist()[embedder.trained["epoch"]],
         scores=evaluation and score_table(evaluation),

@@ -1,20 +1,20 @@
 """Where a run keeps its files, and who may write there."""
 
+import glob
 import hashlib
 import json
 import logging
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import yaml
 from tensorboardX import SummaryWriter
 
-from cluster.errors import require
-from reid.config import TrainConfig, flatten
+from cluster.errors import InputError, require
+from reid.config import TrainConfig
 from reid.files import locked, write_text
+from reid.migration import FORMAT, as_yaml, differences, format_of, read_settings
 from reid.storage import Mirror, as_uri
 from reid.training.checkpoint import Checkpoint, TornError
 
@@ -50,8 +50,13 @@ class RunFolder:
             return folder
         if config.output is not None:
             return cls(lasting(Path(config.output)))
-        digest = hashlib.sha256(repr(config).encode()).hexdigest()[:8]
-        return cls(lasting(Path("runs", f"{Path(config.data.root or 'sample').stem}-{digest}")))
+        runs, name = lasting(Path("runs")), Path(config.data.root or "sample").stem
+        # An earlier release hashed other settings, and so named the same run otherwise.
+        for file in sorted(runs.glob(f"{glob.escape(name)}-{'[0-9a-f]' * 8}/config.yaml")):
+            with suppress(InputError):
+                if not differences(read_settings(file), config):
+                    return cls(file.parent)
+        return cls(runs / f"{name}-{hashlib.sha256(repr(config).encode()).hexdigest()[:8]}")
 
     @property
     def finished(self) -> bool:
@@ -105,8 +110,10 @@ class RunFolder:
         with locked(self.path):
             if not self._has_work():
                 write_text(self._inputs, "{}")
-                settings = yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
-                write_text(self.config, settings)
+                write_text(self.config, as_yaml(config))
+            elif not self.finished and format_of(read_settings(self.config)) < FORMAT:
+                logger.warning("An earlier release began this run. It goes on by today's recipe.")
+                write_text(self.config, as_yaml(config))
             self.publish()  # an output that cannot be written is reported before any work
             yield
 
@@ -130,11 +137,9 @@ class RunFolder:
         if not self._has_work():
             return
         require(self.config.is_file(), f"{self.config} is missing, so the run cannot be resumed.")
-        before, now = flatten(yaml.safe_load(self.config.read_bytes())), flatten(asdict(config))
         changes = [
-            f"{key} was {before.get(key)} and is now {value}"
-            for key, value in now.items()
-            if before.get(key) != value and key not in ("output", "workers")
+            f"{key} was {before} and is now {now}"
+            for key, (before, now) in differences(read_settings(self.config), config).items()
         ]
         require(
             not changes,

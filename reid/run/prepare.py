@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cluster.errors import require
-from reid.config import TrainConfig, with_values
+from reid.config import TrainConfig
 from reid.data import sample
 from reid.data.cache import CachedImages, cache_images
 from reid.data.readers import SINGLE_MODALITY_LAYOUTS, read_dataset
@@ -54,15 +54,8 @@ def prepared(config: TrainConfig, progress: Progress = silent) -> Iterator[Prepa
     if config.data.root is not None:
         dataset = read_dataset(config.data.root, config.data.variant)
         training_rows(dataset, config)
-    weights = config.model.weights
-    weights = weights if weights in (IMAGENET, RANDOM) else str(local(weights))
-    if weights not in (IMAGENET, RANDOM) and Path(weights).is_dir():
-        network, _ = load_model(weights)  # fine-tuning keeps that model's shape
-        own = {"weights": config.model.weights, "mirror": config.model.mirror}
-        config = replace(config, model=with_values(network.config, own))
-        network.config = config.model
-    else:
-        network = pretrained_network(replace(config.model, weights=weights), config.seed)
+    network = starting_network(config)
+    config = replace(config, model=network.config)
     network.head = Head(config.anfi, network.dim, config.seed) if config.anfi.end_to_end else None
     folder = RunFolder.of(config)
     config = replace(config, output=folder.shown(folder.path))
@@ -83,6 +76,19 @@ def prepared(config: TrainConfig, progress: Progress = silent) -> Iterator[Prepa
             yield Prepared(config, folder, network, dataset, training, images)
         finally:
             shutil.rmtree(folder.cache, ignore_errors=True)
+
+
+def starting_network(config: TrainConfig) -> Network:
+    weights = config.model.weights
+    weights = weights if weights in (IMAGENET, RANDOM) else str(local(weights))
+    if weights not in (IMAGENET, RANDOM) and Path(weights).is_dir():
+        network, _ = load_model(weights)  # fine-tuning keeps that model's shape
+    else:
+        network = pretrained_network(replace(config.model, weights=weights), config.seed)
+    network.config = replace(
+        network.config, weights=config.model.weights, mirror=config.model.mirror
+    )
+    return network
 
 
 def with_absolute_paths(config: TrainConfig) -> TrainConfig:

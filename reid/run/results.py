@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import torch
 
 from cluster.errors import InputError
 from reid.config import TrainConfig
@@ -21,12 +22,13 @@ from reid.models.embedder import Embedder, batch_size
 from reid.progress import Progress, silent
 from reid.ranking.anfi_fit import fit_head
 from reid.report.training import write_training_report
-from reid.run.prepare import Prepared
+from reid.run.prepare import Prepared, starting_network
+from reid.run.verdict import judge
 from reid.training.checkpoint import Checkpoint
 
 logger = logging.getLogger(__name__)
 
-_HEAD_IMAGES = 8192
+_HEAD_IMAGES, _CENTRE_IMAGES = 8192, 1024
 
 
 def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent) -> None:
@@ -39,6 +41,9 @@ def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent)
         with replacing(path) as draft:
             pq.write_table(table, draft)
     evaluation = test_scores(run.dataset, embedder, DEFAULT_RANKERS, config, progress)
+    maps = evaluation and (_untrained_map(run, progress), _map(evaluation))
+    verdict = judge(config, state.history, state.chosen_epoch, embedder.trained["images"], maps)
+    embedder.trained["verdict"] = verdict._asdict()
     save_with_scores(embedder, evaluation, folder.model, folder.metrics)
     labelled = replace(run.training, table=labels)
     write_training_report(folder.report, config, history, labelled, embedder, evaluation)
@@ -71,6 +76,26 @@ def _fit_head(run: Prepared, state: Checkpoint) -> Head:
         parts.append((embeddings, block[rows], np.full(len(rows), side)))
     embeddings, labels, sides = map(np.concatenate, zip(*parts, strict=True))
     return fit_head(embeddings, labels, sides, run.config.anfi, run.config.seed)
+
+
+def _untrained_map(run: Prepared, progress: Progress) -> float:
+    """The starting network is given its modalities' centres too, so the gain is training's."""
+    embedder = Embedder(network := starting_network(run.config))
+    network.centres.zero_()
+    means = []
+    for modality, images in run.images.items():
+        rows = np.arange(min(len(images), _CENTRE_IMAGES))  # their order is as good as random
+        batches = images.batches(rows, batch_size(network), network.device)
+        means.append(embedder.embed_tensors(batches, len(rows), modality).mean(axis=0))
+    network.centres[:] = torch.from_numpy(np.stack(means))
+    evaluation = test_scores(run.dataset, Embedder(network), ["cosine"], run.config, progress)
+    assert evaluation  # the trained network had scores
+    return _map(evaluation)
+
+
+def _map(evaluation: Evaluation) -> float:
+    """By cosine, in the protocol's first setting."""
+    return next(iter(evaluation.metrics["cosine"].values()))["map"]
 
 
 def _labels(run: Prepared, state: Checkpoint) -> pa.Table:

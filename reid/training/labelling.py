@@ -11,13 +11,14 @@ import torch
 
 import cluster
 from cluster.centres import centre
+from cluster.damping import SAMPLE, Damping
 from cluster.errors import require
-from cluster.scale import Clustering, margin, silhouette
+from cluster.recurrence import recurrence
+from cluster.scale import MEAN_DISTANCE, Clustering, margin, silhouette
 from cluster.shards import Shards, one_shard
-from cluster.vectors import Floats, Ints, unit_rows
-from reid.config import TrainConfig
+from cluster.vectors import Floats, Ints, even_sample, numbered, unit_rows
+from reid.config import ClusteringConfig, TrainConfig
 from reid.data.cache import CachedImages
-from reid.data.table import INFRARED
 
 
 class Known(NamedTuple):
@@ -26,10 +27,11 @@ class Known(NamedTuple):
     modality: str
     camera: Ints
     person: Ints | None
+    colours: Floats | None = None
 
     @classmethod
     def of(cls, images: CachedImages) -> "Known":
-        return cls(images.modality, images.camera, images.person)
+        return cls(images.modality, images.camera, images.person, images.colours)
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Clusters:
         nodes: (K, dim), as the losses see them.
         centred_nodes: (K, dim), as matching sees them.
         block: (K,). Until the modalities are matched, the person if known, else the cluster.
-        sparse: Whether no real clusters were found, so that each image is one.
+        members: Some centred images, and `member_centroids` their clusters': how a person varies.
+        recurrence: From 0, if people are seen too seldom to cluster, to 1.
     """
 
     found: Clustering
@@ -52,7 +55,13 @@ class Clusters:
     nodes: Floats
     centred_nodes: Floats
     block: Ints
-    sparse: bool
+    members: Floats
+    member_centroids: Floats
+    recurrence: float
+
+    @property
+    def sizes(self) -> Ints:
+        return np.bincount(self.found.labels[self.found.labels >= 0])
 
     @property
     def image_blocks(self) -> Ints:
@@ -67,6 +76,17 @@ class Labelling:
     sides: dict[str, Clusters]
     quality: float
     matching_seconds: float
+
+    @property
+    def recurrence(self) -> float:
+        return min(side.recurrence for side in self.sides.values())
+
+    @property
+    def matched_share(self) -> float:
+        """The share of the images whose block has both modalities."""
+        first, second = self.sides.values()
+        shared = np.intersect1d(first.block, second.block)
+        return float(np.isin(np.append(first.image_blocks, second.image_blocks), shared).mean())
 
 
 Hints = Mapping[str, int | None]
@@ -104,37 +124,65 @@ def cluster_side(
     """Cluster one modality, or group it by person if `images` has people."""
     settings, rows = config.clustering, unit_rows(embeddings)
     centred = centre(rows, images.camera) if settings.centre else rows
-    sparse = False
     if images.person is None:
-        found = cluster.best_clustering(
-            centred,
-            k1=settings.k1,
-            k2=settings.k2,
-            eps=settings.eps,
-            min_samples=settings.min_samples,
-            near=hint,
-            fit=settings.infrared_fit if images.modality == INFRARED else 0,
-            camera=images.camera,
-            camera_penalty=settings.camera_penalty,
-            shards=shards,
-        )
-        if sparse := found.silhouette < settings.least_silhouette:
-            found = found._replace(labels=np.arange(len(rows)))
+        recurring = 1.0 if settings.eps else recurrence(centred)
+        found = _cluster(centred, images, settings, hint, recurring, shards)
         block = np.arange(found.labels.max() + 1)
-        require(
-            len(block),
-            f"All {len(rows)} {images.modality} images are outliers, leaving nothing to train on. "
-            f"Lower clustering.min_samples (now {settings.min_samples}) or raise clustering.eps "
-            f"(now {found.eps}).",
-        )
     else:
         block, labels = np.unique(images.person, return_inverse=True)
-        found = Clustering(labels, 0, 0.0, silhouette(centred, labels))
+        found, recurring = Clustering(labels, 0, 0.0, silhouette(centred, labels)), 1.0
     chosen = cluster.representatives(centred, found.labels, shards=shards)
     centroids, share = cluster.centroids(rows, found.labels), config.matching.centroid_share
-    nodes = unit_rows(share * centroids + (1 - share) * rows[chosen])
-    centred_nodes = share * cluster.centroids(centred, found.labels) + (1 - share) * centred[chosen]
-    return Clusters(found, chosen, centroids, nodes, centred_nodes, block, bool(sparse))
+    centred_centroids = cluster.centroids(centred, found.labels)
+    sample = even_sample(centred, SAMPLE)
+    sample = sample[found.labels[sample] >= 0]
+    return Clusters(
+        found=found,
+        representatives=chosen,
+        centroids=centroids,
+        nodes=unit_rows(share * centroids + (1 - share) * rows[chosen]),
+        centred_nodes=share * centred_centroids + (1 - share) * centred[chosen],
+        block=block,
+        members=centred[sample],
+        member_centroids=centred_centroids[found.labels[sample]],
+        recurrence=recurring,
+    )
+
+
+def _cluster(
+    centred: Floats,
+    images: Known,
+    settings: ClusteringConfig,
+    hint: int | None,
+    recurring: float,
+    shards: Shards,
+) -> Clustering:
+    """The less people recur, the more alike two clusters must be to merge."""
+    described = centred
+    if settings.colour and images.colours is not None:
+        colours = centre(images.colours, images.camera) if settings.centre else images.colours
+        described = unit_rows(np.hstack([centred, np.float32(settings.colour) * colours]))
+    found = cluster.best_clustering(
+        described,
+        k1=settings.k1,
+        k2=settings.k2,
+        eps=settings.eps,
+        min_samples=settings.min_samples,
+        mean_distance=MEAN_DISTANCE * recurring**0.5,
+        near=hint,
+        damping=settings.damping,
+        camera=images.camera,
+        camera_penalty=settings.camera_penalty,
+        shards=shards,
+    )
+    require(
+        found.labels.max() >= 0,
+        f"All {len(centred)} {images.modality} images are outliers, leaving nothing to train on. "
+        f"Lower clustering.min_samples (now {settings.min_samples}) or raise clustering.eps "
+        f"(now {found.eps}).",
+    )
+    # Quality is the network's alone, so the colours have no part in it.
+    return found._replace(silhouette=silhouette(centred, found.labels))
 
 
 def join_sides(
@@ -143,22 +191,35 @@ def join_sides(
     """Give the clusters their blocks, and score the result."""
     start, joined = time.perf_counter(), dict(sides)
     if len(sides) == 2 and not config.supervised:
-        visible, infrared = sides.values()
-        blocks = visible.block, infrared.block + len(visible.block)
-        # Single images match mostly by chance, and training would then make the matches true.
-        if (settings := config.matching).enabled and not (visible.sparse or infrared.sparse):
-            matching = cluster.match_graphs(
-                visible.centred_nodes,
-                infrared.centred_nodes,
-                threshold=settings.threshold,
-                alpha=settings.alpha,
-                beta=settings.beta,
-                forced=settings.forced,
-                shards=shards,
-            )
-            blocks = matching.visible_block, matching.infrared_block
+        blocks = _matched(list(sides.values()), config, shards)
         joined = {m: replace(sides[m], block=b) for m, b in zip(sides, blocks, strict=True)}
     return Labelling(joined, quality(list(sides.values())), time.perf_counter() - start)
+
+
+def _matched(sides: list[Clusters], config: TrainConfig, shards: Shards) -> list[Ints]:
+    """Each side's blocks. A single image would match mostly by chance, and training would then
+    make the match true, so it stays a block by itself."""
+    counts, settings = [len(side.block) for side in sides], config.matching
+    block = sum(counts) + np.arange(sum(counts))
+    several = [side.sizes > 1 for side in sides]
+    if settings.enabled and all(mask.any() for mask in several):
+        nodes = [side.centred_nodes[mask] for side, mask in zip(sides, several, strict=True)]
+        if config.clustering.damping:
+            damping = Damping.of(
+                np.concatenate([side.members for side in sides]),
+                np.concatenate([side.member_centroids for side in sides]),
+            )
+            nodes = list(map(damping, nodes))
+        matching = cluster.match_graphs(
+            *nodes,
+            threshold=settings.threshold,
+            alpha=settings.alpha,
+            beta=settings.beta,
+            forced=settings.forced,
+            shards=shards,
+        )
+        block[np.concatenate(several)] = np.append(matching.visible_block, matching.infrared_block)
+    return np.split(numbered(block), counts[:1])
 
 
 def quality(sides: list[Clusters]) -> float:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cluster.errors import InputError
 from cluster.vectors import Floats, as_tensor
-from reid.config import AugmentConfig, TrainConfig
+from reid.config import Chances, TrainConfig
 from reid.data.augment import Dice, augment
 from reid.data.cache import CachedImages
 from reid.losses.objective import Objective, Targets
@@ -30,7 +30,7 @@ Reporter = Callable[[Checkpoint], None]
 """Called by every worker after each epoch."""
 
 _ALONE = Team()
-_SPARSE_PACE = 0.3
+_SINGLES_PACE = 0.3  # the share of the learning rate that is left where nobody recurs
 
 
 class DivergedError(InputError):
@@ -66,7 +66,9 @@ class Loop:
             network.keep_one_stem(*images)
         self.optimiser = Optimiser(network, config.optimiser, config.epochs)
         self._readers = {m: side.reader(network.device) for m, side in images.items()}
-        self._replayed = config.optimiser.compile and network.device.type == "cuda"
+        on_gpu, asked = network.device.type == "cuda", config.optimiser.compile
+        self._fused = not on_gpu if asked is None else asked
+        self._replayed = self._fused and on_gpu
         self._replays: dict[float, Replay] = {}
         batch = len(images) * config.batch.clusters * config.batch.images
         self.steps = config.steps or -(-sum(map(len, images.values())) // batch)
@@ -106,9 +108,10 @@ class Loop:
         }
         # Single images teach little, so less of what the network knows is given up for them; and
         # distillation, like matching, would pair them by chance.
-        sparse = any(side.sparse for side in sides.values())
-        loss = replace(config.loss, lambda_distil=0) if sparse else config.loss
-        changes = config.augment if sparse else replace(config.augment, polarity=0)
+        recurrence = labelling.recurrence
+        pace = _SINGLES_PACE + (1 - _SINGLES_PACE) * recurrence
+        loss = replace(config.loss, lambda_distil=recurrence * config.loss.lambda_distil)
+        changes = config.augment.suited(len(sides), recurrence)
         objective = Objective(loss, targets, self.network.head, config.batch.images)
         generator, totals = torch.Generator(self.network.device), on_device(0.0)
         self.network.train()
@@ -121,9 +124,9 @@ class Loop:
                 terms = objective(embeddings, labels, generator)
                 terms["loss"].backward()
                 self.team.sum_gradients(self.network.trunk)
-                self.optimiser.step(epoch - 1 + step / self.steps, _SPARSE_PACE if sparse else 1)
-                if sparse:
-                    self.network.tie_stems()
+                self.optimiser.step(epoch - 1 + step / self.steps, pace)
+                if recurrence < 1:
+                    self.network.tie_stems(1 - recurrence)
                 objective.remember(embeddings, labels)
                 totals = totals + torch.stack(list(terms.values())).detach()
                 done = (epoch - 1) * self.steps + step + 1
@@ -136,7 +139,7 @@ class Loop:
         return means | {"train_seconds": time.perf_counter() - start}
 
     def _forward(
-        self, chosen: Mapping[str, Tensor], changes: AugmentConfig, generator: torch.Generator
+        self, chosen: Mapping[str, Tensor], changes: Chances, generator: torch.Generator
     ) -> dict[str, Tensor]:
         """Embed this worker's share of the batch, and return the embeddings of all of it."""
         count, groups = len(next(iter(chosen.values()))), self.config.batch.groups
@@ -152,7 +155,7 @@ class Loop:
             }
             with mixed_precision(self.network.device, self.config.optimiser.mixed_precision):
                 own = (share.stop - share.start) * groups // count
-                return self.network.trunk(batch, own, self.config.optimiser.compile)
+                return self.network.trunk(batch, own, self._fused)
 
         if self._replayed and changes.polarity not in self._replays:  # nothing else changes
             self._replays.clear()
@@ -198,9 +201,14 @@ class Loop:
         record = {"quality": labelling.quality}
         for modality, side in labelling.sides.items():
             record[f"{modality}_clusters"] = len(side.block)
-            record[f"{modality}_outliers"] = int((side.found.labels < 0).sum())
+            record[f"{modality}_outliers"] = len(side.found.labels) - int(
+                side.sizes[side.sizes > 1].sum()
+            )
             if not self.config.supervised:
                 record |= {f"{modality}_k1": side.found.k1, f"{modality}_eps": side.found.eps}
+                record[f"{modality}_recurrence"] = side.recurrence
+        if len(labelling.sides) == 2:
+            record["matched_share"] = labelling.matched_share
         blocks = np.concatenate([side.block for side in labelling.sides.values()])
         return record | {"blocks": len(np.unique(blocks))}
 

@@ -6,9 +6,9 @@ import cluster
 import reid
 from benchmarks.synthetic import synthetic_features
 from cluster import InputError
+from cluster.damping import Damping
 from reid import ranking
 from reid.ranking import RANKERS, structure
-from reid.ranking.damping import Damping
 
 
 @pytest.fixture(scope="module")

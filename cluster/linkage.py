@@ -1,0 +1,69 @@
+"""Average linkage on a sparse Jaccard graph, by nearest-neighbour chains (Murtagh, 1983).
+
+DBSCAN joins two clusters through a single pair, and leaves out the rows that are in no dense spot.
+With weak embeddings that is half of them. Here all pairs have a say, and every row has a cluster.
+"""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from cluster.jaccard import Graph
+from cluster.sparse import Rows, transpose
+from cluster.vectors import Ints, numbered
+
+_UNIT = 1 << 20  # whole numbers add up alike in any order, so two clusters agree on their distance
+
+
+def average_linkage(graph: Graph, most: float) -> NDArray[np.int64]:
+    """Merge clusters while the mean distance between their rows is below `most`.
+
+    A pair that is not in the graph is at distance 1.
+    """
+    copies = np.bincount(graph.twin, minlength=len(graph.twin))
+    label = _merge(graph.edges, transpose(graph.edges), copies, 1 + (1 - most) * _UNIT)
+    return numbered(label[graph.twin])
+
+
+@numba.njit(cache=True, nogil=True)
+def _merge(later: Rows, earlier: Rows, copies: Ints, least: float) -> NDArray[np.int64]:
+    """A cluster is named for its first row, and `following` leads from each row to its next."""
+    count = len(copies)
+    label, size = np.arange(count), copies.copy()
+    following, last = np.full(count, -1), np.arange(count)
+    sums, touched, chain = np.zeros(count, np.int64), np.empty(count + 1, np.int64), [0]
+    for start in range(count):
+        chain = [start] if label[start] == start else chain[:0]
+        while chain:
+            row = own = chain[-1]
+            met = 0
+            while row >= 0:
+                for edges in (later, earlier):
+                    for entry in range(edges.starts[row], edges.starts[row + 1]):
+                        other = edges.columns[entry]
+                        touched[met] = label[other]
+                        met += sums[label[other]] == 0
+                        overlap = 1 + np.int64((1 - edges.values[entry]) * _UNIT)
+                        sums[label[other]] += overlap * copies[row] * copies[other]
+                row = following[row]
+
+            # A tie goes to the cluster before this one in the chain, or the chain could be endless.
+            before, nearest, best = chain[-2] if len(chain) > 1 else -1, -1, least
+            for other in touched[:met]:
+                mean = sums[other] / (size[own] * size[other])
+                if other != own and (mean > best or (mean == best and other == before)):
+                    nearest, best = other, mean
+                sums[other] = 0
+
+            if nearest < 0:
+                chain.pop()
+            elif nearest != before:
+                chain.append(nearest)
+            else:
+                kept, row = min(own, before), max(own, before)
+                following[last[kept]], last[kept] = row, last[row]
+                size[kept] += size[row]
+                while row >= 0:
+                    label[row], row = kept, following[row]
+                chain = chain[:-2] or [kept]
+    return label

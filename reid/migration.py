@@ -1,0 +1,88 @@
+"""Settings as they are stored, and how an earlier release's become today's.
+
+Adding a setting needs nothing here, if its default does what was done before. Removing one, or
+changing a default, needs a new `FORMAT` and a step in `_STEPS`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cluster.errors import InputError, require
+from reid.config import TrainConfig, flatten
+
+FORMAT, FORMAT_KEY = 2, "settings_format"
+_FREE = "output", "workers"  # they may change when a run goes on
+
+Settings = dict[str, Any]
+"""By dotted key."""
+
+
+def _from_format_1(settings: Settings) -> Settings:
+    """A setting that was left at a default which has changed now takes the new one."""
+    defaults = {
+        "augment.channels": 0.7,
+        "augment.tone": 0.8,
+        "augment.degrade": 0.5,
+        "augment.erase": 0.15,
+        "clustering.camera_penalty": 0.1,
+        "optimiser.compile": True,
+    }
+    gone = {"clustering.least_silhouette", "clustering.infrared_fit"}
+    gone |= {key for key, default in defaults.items() if settings.get(key) == default}
+    kept = {key: value for key, value in settings.items() if key not in gone}
+    if settings.get("recipe") == "qgm_br":  # the paper's method is as it was
+        return {"augment.erase": 0.15, "clustering.colour": 0, "clustering.damping": False} | kept
+    return kept
+
+
+_STEPS: dict[int, Callable[[Settings], Settings]] = {1: _from_format_1}
+
+
+def stamped(config: TrainConfig) -> dict[str, Any]:
+    return {FORMAT_KEY: FORMAT, **asdict(config)}
+
+
+def as_yaml(config: TrainConfig) -> str:
+    return yaml.safe_dump(stamped(config), sort_keys=False, allow_unicode=True)
+
+
+def read_settings(file: Path) -> dict[str, Any]:
+    try:
+        stored = yaml.safe_load(file.expanduser().read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read the settings in {file}: {error}") from error
+    require(isinstance(stored, dict), f"{file} must hold settings as a run's config.yaml does.")
+    return stored
+
+
+def format_of(stored: Mapping[str, Any]) -> int:
+    """Format 1 had no stamp. Nor has a file written by hand, but it lacks format 1's own key."""
+    settings = flatten(stored)
+    return settings.get(FORMAT_KEY, 1 if "clustering.least_silhouette" in settings else FORMAT)
+
+
+def upgraded(stored: Mapping[str, Any]) -> Settings:
+    """Nested or dotted settings, in today's format. A key that is missing has its default."""
+    settings, version = flatten(stored), format_of(stored)
+    require(
+        version in (*_STEPS, FORMAT),
+        f"The settings have format {version}, and this release reads 1 to {FORMAT}. Upgrade reid.",
+    )
+    settings.pop(FORMAT_KEY, None)
+    for step in range(version, FORMAT):
+        settings = _STEPS[step](settings)
+    return settings
+
+
+def differences(stored: Mapping[str, Any], config: TrainConfig) -> dict[str, tuple[Any, Any]]:
+    """The settings that would make `config` another run, each as it was and as it is now."""
+    before = flatten(asdict(TrainConfig())) | upgraded(stored)
+    return {
+        key: (before[key], value)
+        for key, value in flatten(asdict(config)).items()
+        if before[key] != value and key not in _FREE
+    }
