@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import typer
+from sklearn.metrics import pair_confusion_matrix
 
 import reid
 from benchmarks.measure import header, row
@@ -16,6 +17,7 @@ from reid.data.readers import read_dataset
 from reid.data.sample import render
 from reid.evaluation.evaluate import Bench, Result
 from reid.evaluation.protocols import settings
+from reid.gallery.images import add_dataset
 from reid.models.weights import pretrained_network
 from reid.run.prepare import Prepared, prepared
 from reid.training.checkpoint import Checkpoint
@@ -39,9 +41,14 @@ INGREDIENTS = {
     "block contrast": ["loss.lambda_block=0"],
     "per-camera centring": ["clustering.centre=false"],
     "camera-aware neighbours": ["clustering.camera_penalty=0"],
-    "tighter infrared clusters": ["clustering.infrared_fit=0"],
+    "colour histograms": ["clustering.colour=0"],
+    "damping": ["clustering.damping=false"],
     "the release of forced pairs": ["matching.forced=true"],
-    "self-set k1 and eps": ["clustering.k1=30", "clustering.k2=6", "clustering.eps=0.6"],
+    "average linkage and a self-set k1": [
+        "clustering.k1=30",
+        "clustering.k2=6",
+        "clustering.eps=0.6",
+    ],
 }
 
 
@@ -155,6 +162,19 @@ def street(data: Path) -> None:
         row("before", *twins(reid.Embedder(pretrained_network(compose(["size=small"]).model, 0))))
         with trained(table) as (run, _):
             row("after", *twins(reid.Embedder(run.network)))
+
+
+@app.command()
+def blocks(model: Path, data: Path) -> None:
+    """How well a gallery of DATA, which is not told the people, groups them: over all pairs."""
+    images = read_dataset(data)
+    with tempfile.TemporaryDirectory() as folder, reid.Gallery.open(folder) as gallery:
+        add_dataset(gallery, images.without("person"), reid.Embedder.load(model))
+        block = [record.block for record in gallery.records()]
+    (_, wrong), (missed, right) = pair_confusion_matrix(images.codes("person"), block)
+    header("Images", "Blocks", "Precision", "Recall", "F1")
+    shares = right / (right + wrong), right / (right + missed)
+    row(len(block), len(set(block)), *shares, 2 * right / (2 * right + wrong + missed))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from cluster.approximate import cells_of
-from cluster.centres import cluster_sums
+from cluster.centres import cluster_sums, mean_cosines
 from cluster.labels import outliers_apart
 from cluster.neighbours import nearest
 from cluster.shards import blocks
@@ -57,8 +57,7 @@ def group_many(rows: Floats) -> tuple[Ints, Ints, float]:
     tighter than strangers hardly ever are, or else each of its rows is a node and a block.
     """
     node, block = agglomerate(rows, least := stranger_ceiling(rows))
-    sums, sizes = cluster_sums(rows, block := block[node])
-    mean_cosine = (np.einsum("ij,ij->i", sums, sums) - sizes) / (sizes * (sizes - 1)).clip(1)
+    mean_cosine, sizes = mean_cosines(rows, block := block[node])
     chance = (sizes <= _CHANCE_ROWS) & (mean_cosine < stranger_ceiling(rows, _HARDLY_EVER))
     node, block = (
         numbered(outliers_apart(np.where(chance[block], -1, own))) for own in (node, block)

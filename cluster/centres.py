@@ -35,6 +35,12 @@ def cluster_sums(rows: Floats, labels: ArrayLike) -> tuple[Floats, Ints]:
     return sums, np.diff(starts)
 
 
+def mean_cosines(rows: Floats, labels: Ints) -> tuple[Floats, Ints]:
+    """The mean over each cluster's pairs of unit rows, or 0 if it has none; and its size."""
+    sums, sizes = cluster_sums(rows, labels)
+    return (np.einsum("ij,ij->i", sums, sums) - sizes) / (sizes * (sizes - 1)).clip(1), sizes
+
+
 def centre(rows: Floats, camera: Ints) -> Floats:
     """Take each camera's mean off its rows: what they share is the place and the sensor."""
     camera = numbered(camera)

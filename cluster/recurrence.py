@@ -1,35 +1,56 @@
-"""Whether people recur among some embeddings, judged without labels and without clustering."""
+"""Whether people recur among some embeddings, or only look-alikes do. It needs no labels."""
 
 from statistics import NormalDist
 
 import numpy as np
 
+from cluster.centres import mean_cosines
 from cluster.damping import SAMPLE, Damping
 from cluster.neighbours import nearest
-from cluster.vectors import Floats, even_sample, times
+from cluster.vectors import Floats, Ints, even_sample, times
 
-# Real people seen once lead by 0.5 to 0.9 with ImageNet weights, and by up to 1.7 with a trained
-# model. Seen several times, they lead by 2 or more with either.
-_NO_LEAD, CLEAR_LEAD = 1.2, 1.9
+# Leads that are no evidence, and full evidence. Real people seen once give a neighbour's lead of
+# 0.7 with ImageNet weights and 1.6 with a trained model, and a cluster's of 0 and 0.6.
+_NEIGHBOUR_LEADS, _CLUSTER_LEADS = (1.2, 1.9), (0.6, 0.9)
 _WHITENING = 100
 
 
-def leads(rows: Floats, most: int | None = None) -> Floats:
-    """How far each row's nearest other leads the nearest of as many strangers, in deviations of
-    the strangers' cosines. With `most`, only a sample of that many is judged."""
-    # The few directions that part a few people, or day from night, would widen that deviation.
-    sample = rows[even_sample(rows, SAMPLE)]
-    rows = Damping.of(sample, np.zeros_like(sample), _WHITENING)(rows)
-    middle, spread = strangers(rows)
-    found = nearest(rows[even_sample(rows, most)], rows, k=2) if most else nearest(rows, k=2)
-    expected = NormalDist().inv_cdf(0.5 ** (1 / len(rows)))  # the median of their greatest
-    return (found.cosines[:, -1] - middle) / spread - expected
+class Recurrence:
+    """Two kinds of evidence for each row, from 0 to 1. Either is enough.
 
+    Both grow with a *lead*: how far a cosine exceeds what chance gives among as many strangers, in
+    deviations of the strangers' cosines.
+    """
 
-def recurrence(rows: Floats) -> float:
-    """From 0, where a typical row's nearest is a look-alike, to 1, where it is the same person."""
-    lead = np.median(leads(rows, SAMPLE))
-    return float(np.interp(lead, (_NO_LEAD, CLEAR_LEAD), (0, 1)))
+    def __init__(self, rows: Floats) -> None:
+        # The few directions that part a few people, or day from night, would widen that deviation.
+        sample = rows[even_sample(rows, SAMPLE)]
+        self._rows = Damping.of(sample, np.zeros_like(sample), _WHITENING)(rows)
+        self._middle, self._spread = strangers(self._rows)
+
+    def by_neighbour(self, most: int | None = None) -> Floats:
+        """The row's nearest other is very near. With `most`, for a sample of that many rows."""
+        rows = self._rows
+        found = nearest(rows[even_sample(rows, most)], rows, k=2) if most else nearest(rows, k=2)
+        chance = NormalDist().inv_cdf(0.5 ** (1 / len(rows)))  # the median of their greatest
+        return self._evidence(found.cosines[:, -1], chance, _NEIGHBOUR_LEADS)
+
+    def by_cluster(self, labels: Ints) -> Floats:
+        """All pairs in the row's cluster are fairly near, which a weak model may still show."""
+        cosines, sizes = mean_cosines(self._rows, labels)
+        # The greatest mean among all the groups of that size.
+        chance = np.sqrt(4 * np.log(np.e * len(labels) / sizes) / (sizes - 1).clip(1))
+        return self._evidence(cosines, chance, _CLUSTER_LEADS)[labels]
+
+    def overall(self, labels: Ints) -> float:
+        """The evidence for a typical row."""
+        return float(max(np.median(self.by_neighbour(SAMPLE)), np.median(self.by_cluster(labels))))
+
+    def _evidence(
+        self, cosines: Floats, chance: Floats | float, leads: tuple[float, float]
+    ) -> Floats:
+        lead = (cosines - self._middle) / self._spread - chance
+        return np.interp(lead, leads, (0, 1)).astype(np.float32)
 
 
 def strangers(rows: Floats) -> tuple[float, float]:

@@ -293,6 +293,9 @@ class OptimiserConfig:
         _one_of(self, "optimiser.", "name", "adamw", "sgd")
         _within(self, "optimiser.", "lr pretrained_share muon_lr weight_decay", 0)
 
+    def compiles_on(self, device: str) -> bool:
+        return device == "cpu" if self.compile is None else self.compile
+
 
 @dataclass
 class BatchConfig:

@@ -10,7 +10,7 @@ from cluster.agglomerate import group_many
 from cluster.centres import centre
 from cluster.damping import SAMPLE, Damping
 from cluster.labels import first, outliers_apart
-from cluster.recurrence import CLEAR_LEAD, leads, strangers
+from cluster.recurrence import Recurrence, strangers
 from cluster.shortlist import Neighbours
 from cluster.vectors import Floats, Ints, canonical_order, normalised, numbered, unit_rows
 from reid.config import ClusteringConfig
@@ -39,8 +39,9 @@ class Blocks:
             centred, camera=group[order], camera_penalty=penalty
         ).labels
         # People seen once cluster too, with look-alikes, but those come less near.
-        lead = ndimage.median(leads(centred), labels, np.arange(labels.max() + 1))
-        labels = np.where(lead[labels] >= CLEAR_LEAD, labels, -1)
+        evidence = Recurrence(centred)
+        typical = ndimage.median(evidence.by_neighbour(), labels, np.arange(labels.max() + 1))
+        labels = np.where(np.maximum(typical[labels], evidence.by_cluster(labels)) == 1, labels, -1)
         return cls(rows, group, numbered(outliers_apart(labels))[np.argsort(order)])
 
     @cached_property

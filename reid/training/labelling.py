@@ -13,7 +13,7 @@ import cluster
 from cluster.centres import centre
 from cluster.damping import SAMPLE, Damping
 from cluster.errors import require
-from cluster.recurrence import recurrence
+from cluster.recurrence import Recurrence
 from cluster.scale import MEAN_DISTANCE, Clustering, margin, silhouette
 from cluster.shards import Shards, one_shard
 from cluster.vectors import Floats, Ints, even_sample, numbered, unit_rows
@@ -125,8 +125,12 @@ def cluster_side(
     settings, rows = config.clustering, unit_rows(embeddings)
     centred = centre(rows, images.camera) if settings.centre else rows
     if images.person is None:
-        recurring = 1.0 if settings.eps else recurrence(centred)
-        found = _cluster(centred, images, settings, hint, recurring, shards)
+        found = _cluster(centred, images, settings, hint, MEAN_DISTANCE, shards)
+        recurring = 1.0 if settings.eps else Recurrence(centred).overall(found.labels)
+        if recurring < 1:  # the less people recur, the more alike two clusters must be to merge
+            found = _cluster(
+                centred, images, settings, hint, MEAN_DISTANCE * recurring**0.5, shards
+            )
         block = np.arange(found.labels.max() + 1)
     else:
         block, labels = np.unique(images.person, return_inverse=True)
@@ -154,10 +158,9 @@ def _cluster(
     images: Known,
     settings: ClusteringConfig,
     hint: int | None,
-    recurring: float,
+    mean_distance: float,
     shards: Shards,
 ) -> Clustering:
-    """The less people recur, the more alike two clusters must be to merge."""
     described = centred
     if settings.colour and images.colours is not None:
         colours = centre(images.colours, images.camera) if settings.centre else images.colours
@@ -168,7 +171,7 @@ def _cluster(
         k2=settings.k2,
         eps=settings.eps,
         min_samples=settings.min_samples,
-        mean_distance=MEAN_DISTANCE * recurring**0.5,
+        mean_distance=mean_distance,
         near=hint,
         damping=settings.damping,
         camera=images.camera,

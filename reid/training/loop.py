@@ -66,9 +66,8 @@ class Loop:
             network.keep_one_stem(*images)
         self.optimiser = Optimiser(network, config.optimiser, config.epochs)
         self._readers = {m: side.reader(network.device) for m, side in images.items()}
-        on_gpu, asked = network.device.type == "cuda", config.optimiser.compile
-        self._fused = not on_gpu if asked is None else asked
-        self._replayed = self._fused and on_gpu
+        self._fused = config.optimiser.compiles_on(network.device.type)
+        self._replayed = self._fused and network.device.type == "cuda"
         self._replays: dict[float, Replay] = {}
         batch = len(images) * config.batch.clusters * config.batch.images
         self.steps = config.steps or -(-sum(map(len, images.values())) // batch)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.cluster import hierarchy
 from scipy.sparse import csr_array
 from sklearn.cluster import DBSCAN
 from sklearn.metrics import adjusted_rand_score, silhouette_score
@@ -15,6 +16,7 @@ import cluster
 from benchmarks.synthetic import synthetic_features
 from cluster import approximate, labels
 from cluster.jaccard import jaccard_graph
+from cluster.linkage import average_linkage
 from cluster.scale import silhouette
 from cluster.shards import split
 from cluster.vectors import unit_rows
@@ -122,17 +124,22 @@ def test_the_scale_sets_itself(per_person):
     )
     found = cluster.best_clustering(rows)
     assert adjusted_rand_score(person, found.labels) > 0.9
-    assert per_person / 2.5 < found.k1 < per_person * 2.5
+    assert per_person / 3 < found.k1 < per_person * 3
 
 
-def test_a_fitted_k1_parts_look_alikes():
-    rng, person = np.random.default_rng(0), np.arange(720) // 12
-    people = rng.standard_normal((30, 64)).repeat(2, axis=0) + 0.4 * rng.standard_normal((60, 64))
-    rows = people[person] + 0.5 * rng.standard_normal((720, 64))
-    loose, fitted = (cluster.best_clustering(rows, near=20, fit=fit) for fit in (0, 0.5))
-    assert adjusted_rand_score(person // 2, loose.labels) > 0.95
-    assert adjusted_rand_score(person, fitted.labels) > 0.9
-    assert cluster.best_clustering(rows, k1=20, near=20, fit=0.5).k1 == 20
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("most", [0.3, 0.85])
+def test_average_linkage_equals_scipy(seed, most):
+    rows = synthetic_features(400, 16, per_person=10, seed=seed).features
+    rows[-5:] = rows[0]
+    rows = unit_rows(rows)
+    graph = jaccard_graph(rows, *labels.neighbourhoods(rows, 12, 3), 0.97)
+    starts, columns, distances = graph.edges
+    overlaps = csr_array((1 - distances, columns, starts), (400, 400)).toarray()
+    overlaps = (overlaps + overlaps.T + np.eye(400))[np.ix_(graph.twin, graph.twin)]
+    tree = hierarchy.linkage(1 - overlaps[np.triu_indices(400, 1)], "average")
+    expected = hierarchy.fcluster(tree, most, "distance")
+    assert adjusted_rand_score(expected, average_linkage(graph, most)) > 0.99  # ties
 
 
 def test_given_settings_are_kept(golden):

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from sklearn.metrics import adjusted_rand_score
 
 from cluster import InputError
 from cluster.scale import Clustering
 from reid.config import BatchConfig
 from reid.data.readers import read_dataset
 from reid.training.checkpoint import Checkpoint
-from reid.training.labelling import cluster_side, join_sides, local_labeller, quality
+from reid.training.labelling import Known, cluster_side, join_sides, local_labeller, quality
 from reid.training.optimiser import orthogonalise
 from reid.training.sampler import BatchSampler
 
@@ -75,14 +76,41 @@ def test_no_clusters_names_the_settings_to_change(prepare, make_loop):
         make_loop(run).run(ignore)
 
 
-def test_without_real_clusters_each_image_is_one_and_none_is_matched(prepare, make_loop):
-    run = prepare("clustering.k1=4", "clustering.eps=0.01", "clustering.min_samples=40")
+def test_where_nobody_recurs_each_image_is_a_cluster_and_none_is_matched(
+    prepare, make_loop, monkeypatch
+):
+    monkeypatch.setattr("cluster.recurrence.Recurrence.overall", lambda *given: 0.0)
+    run = prepare()
     _, record = make_loop(run).label([])
     assert record["blocks"] == len(run.training)
-    assert record["visible_outliers"] == 0
+    assert record["visible_outliers"] == len(run.images["visible"])
     state = make_loop(run).run(ignore)
     stems = [state.weights[f"trunk.stems.{name}.0.weight"] for name in ("visible", "infrared")]
     assert torch.equal(*stems)
+
+
+def test_colours_part_people_whom_the_network_cannot(prepare):
+    run = prepare("recipe=supervised")
+    images = run.images["visible"]
+    blind = np.random.default_rng(0).standard_normal((len(images), 256))
+    blind += (
+        2
+        * np.random.default_rng(1).standard_normal((len(images), 256))[np.arange(len(images)) // 2]
+    )  # near copies, so that people seem to recur
+    known = Known.of(images)._replace(person=None)
+    with_colours, without = (
+        adjusted_rand_score(images.person, cluster_side(blind, one, run.config, None).found.labels)
+        for one in (known, known._replace(colours=None))
+    )
+    assert with_colours > without + 0.2
+
+
+@pytest.mark.parametrize(
+    ("device", "asked", "ours"),
+    [("cpu", "null", True), ("cuda", "null", False), ("cuda", "true", True)],
+)
+def test_a_gpu_gets_torchs_own_kernels_unless_asked(prepare, device, asked, ours):
+    assert prepare(f"optimiser.compile={asked}").config.optimiser.compiles_on(device) == ours
 
 
 def test_a_nan_loss_stops_before_it_is_saved(prepare, make_loop):
@@ -114,7 +142,7 @@ def test_quality_notices_collapse(prepare):
     def score(people, noise):
         centres, sides = rng.standard_normal((people, 64)), []
         for images in run.images.values():
-            unknown = replace(images, camera=np.zeros(480, int))
+            unknown = Known(images.modality, np.zeros(480, int), None)
             rows = centres[np.arange(480) % people] + noise * rng.standard_normal((480, 64))
             sides.append(cluster_side(rows, unknown, run.config, None))
         return quality(sides)
@@ -125,7 +153,7 @@ def test_quality_notices_collapse(prepare):
     collapsed = Clustering(np.arange(480) % 3, 30, 0.6, silhouette=1.0)
     side = cluster_side(
         np.eye(3)[collapsed.labels],
-        replace(run.images["visible"], camera=np.zeros(480, int), person=collapsed.labels),
+        Known("visible", np.zeros(480, int), collapsed.labels),
         run.config,
         None,
     )

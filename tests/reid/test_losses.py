@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from reid.config import AugmentConfig, LossConfig
+from reid.config import AugmentConfig, Chances, LossConfig
 from reid.data.augment import Dice, augment
 from reid.losses.cross_modal import block_contrast, prototype_distillation
 from reid.losses.objective import Objective, Targets
@@ -91,14 +91,22 @@ def test_stripe_pooling():
 @pytest.mark.parametrize(("modality", "channels"), [("visible", 3), ("infrared", 1)])
 def test_augmentation_is_seeded_and_differs_by_image(modality, channels):
     images = torch.rand(1, channels, 24, 12).repeat(6, 1, 1, 1)
-    first, again = (augment(images, modality, AugmentConfig(), *thrown(images)) for _ in range(2))
+    first, again = (
+        augment(images, modality, AugmentConfig().suited(2, 0), *thrown(images)) for _ in range(2)
+    )
     assert first.shape == images.shape
     assert torch.equal(first, again)
     assert len(first.flatten(1).unique(dim=0)) == 6
 
 
+def test_augmentation_follows_the_data():
+    assert AugmentConfig().suited(1, 0) == Chances(erase=0.5)  # one modality keeps its colour
+    assert AugmentConfig(channels=0.2).suited(1, 1).channels == 0.2
+    assert [AugmentConfig().suited(2, share).polarity for share in (0, 0.5, 1)] == [0.5, 0.25, 0]
+
+
 def test_greyscale_is_luma():
-    config = AugmentConfig(polarity=0, grey=1, channels=0, tone=0, degrade=0, erase=0)
+    config = Chances(grey=1)
     red = torch.tensor([1.0, 0, 0]).view(1, 3, 1, 1).repeat(2, 1, 8, 4)
     torch.testing.assert_close(
         augment(red, "visible", config, *thrown(red)), torch.full_like(red, 0.299)

@@ -106,7 +106,7 @@ def test_default_block_reasoning_helps_from_one_image_a_person_to_hundreds(per_p
 def test_damping_equals_a_dense_version(count):
     rows, centres, others = np.split(synthetic_features(270, 24).features, 3)
     apart = (rows - centres * (rows * centres).sum(axis=1, keepdims=True))[:count]
-    ridge = np.square(apart).sum() / 300 + 1e-5 * count or 1
+    ridge = np.square(apart).sum() / 1000 + 1e-5 * count or 1
     metric = np.linalg.inv(apart.T @ apart / ridge + np.eye(24))
     products = others @ metric @ others.T
     damped = Damping.of(rows[:count], centres[:count])(others)

@@ -89,6 +89,7 @@ def test_reports_in_a_browser(prepare, make_loop, finished, walkers, tmp_path):
             page.goto(report.as_uri())
             assert page.locator("h2").all_inner_texts() == [
                 *(
+                    "Verdict",
                     "Scores",
                     "Curves",
                     "Ranked results",

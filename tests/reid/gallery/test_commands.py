@@ -104,3 +104,19 @@ def test_a_missing_gallery_is_not_created_and_names_stay_text(folder, tmp_path):
     with reid.Gallery.open(folder) as gallery:
         gallery.add(["x"], np.ones((1, 1024)), people="\x1b[2J{records}\n")
     assert "x\t\\x1b[2J{records}\\n\tvisible" in call("gallery", "list", "--gallery", folder)
+
+
+@pytest.mark.parametrize("per_person", [1, 10])
+def test_adding_says_if_nearly_every_image_is_alone(tmp_path, per_person):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((200 // per_person, 64)).repeat(per_person, axis=0)
+    with reid.Gallery.open(tmp_path / "source") as source:
+        source.add(range(200), rows + 0.5 * rng.standard_normal(rows.shape))
+    call(
+        "gallery", "export", "--gallery", source.folder, "--output", file := tmp_path / "a.parquet"
+    )
+    result = CliRunner().invoke(
+        app, ["gallery", "add", "--gallery", str(tmp_path / "g"), str(file)]
+    )
+    assert result.exit_code == 0
+    assert ("a block of its own" in result.stderr) == (per_person == 1)

@@ -1,0 +1,59 @@
+"""Embeddings with a silhouette near 0.05, which is what ImageNet weights give real people."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+import reid
+from cluster.scale import silhouette
+from cluster.vectors import unit_rows
+from reid.config import TrainConfig
+from reid.ranking import checked_images
+from reid.training.labelling import Known, cluster_side, join_sides
+
+PEOPLE = np.random.default_rng(0).standard_normal((1200, 1024))
+
+
+def images(person, seed, noise=3.1):
+    rng = np.random.default_rng(seed)
+    return unit_rows(PEOPLE[person] + noise * rng.standard_normal((len(person), 1024)))
+
+
+def labelled(person, noise=3.1):
+    known, config = Known("", np.zeros(len(person), int), None), TrainConfig()
+    sides = {
+        modality: cluster_side(images(person, seed, noise), known, config, None)
+        for seed, modality in enumerate(("visible", "infrared"), 1)
+    }
+    return join_sides(sides, config)
+
+
+def test_they_give_clusters_that_are_matched():
+    person = np.arange(1200) // 12
+    assert 0.04 < silhouette(images(person, 1), person) < 0.07
+    blocks = [side.image_blocks for side in labelled(person).sides.values()]
+    assert adjusted_rand_score(np.tile(person, 2), np.concatenate(blocks)) > 0.5
+
+
+def test_they_give_blocks_that_help():
+    person = np.arange(1200) // 12
+    gallery, query = images(person, 1), images(person, 2)
+    assert adjusted_rand_score(person, checked_images(query, gallery).blocks.label) > 0.5
+    plain, block = (
+        reid.score(reid.distances(query, gallery, ranker), person, person, protocol="plain")
+        for ranker in ("cosine", "block")
+    )
+    assert block.map > plain.map + 0.1
+
+
+def test_people_seen_once_are_neither_clustered_nor_matched():
+    labelling = labelled(np.arange(600))
+    assert (labelling.recurrence, labelling.matched_share) == (0, 0)
+    assert all(len(side.block) == 600 for side in labelling.sides.values())
+
+
+@pytest.mark.parametrize("recurring", [120, 600])
+def test_people_seen_once_never_cost_the_others_their_blocks(recurring):
+    person = np.append(np.arange(recurring) // 12, np.arange(recurring, 1200))
+    rows = images(person, 1, noise=1.5)
+    assert adjusted_rand_score(person, checked_images(rows, rows).blocks.label) > 0.8
