@@ -89,6 +89,11 @@ def normalised(rows: Floats) -> Floats:
     return rows
 
 
+def directions(sums: Floats) -> Floats:
+    """Unit rows. A few images can cancel to nothing, and then any direction serves."""
+    return unit_rows(np.where(sums.any(axis=1, keepdims=True), sums, np.float32(1)))
+
+
 def per_row(values: ArrayLike, count: int, name: str) -> NDArray[np.generic]:
     """Return `values` as an array, having checked that it holds one entry for each of `count`."""
     array = np.asarray(values)

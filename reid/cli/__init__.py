@@ -22,6 +22,9 @@ app = typer.Typer(
 
 @app.command()
 def demo(
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As for train.")
+    ] = None,
     output: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/demo"),
 ) -> None:
     """Draw a small data set, learn from it with no labels, and search it."""
@@ -30,7 +33,7 @@ def demo(
     with console.command() as progress:
         from reid.cli.training import run_demo
 
-        run_demo(output, progress)
+        run_demo(overrides or [], output, progress)
 
 
 @app.command()

@@ -11,7 +11,6 @@ from reid.data.table import INFRARED
 
 LUMA = (0.299, 0.587, 0.114)
 _KNOTS = 6
-_SHIFT = 1
 _UNIFORMS = 48
 
 
@@ -89,7 +88,7 @@ def _curve(images: Tensor, chance: float, dice: Dice) -> Tensor:
 
 def _move(images: Tensor, dice: Dice) -> Tensor:
     """Mirror, zoom, shear and shift, as a detector's boxes and a walker's lean do."""
-    reaches = (0.085, 0.04, 0.085 * _SHIFT, 0, 0.035 * _SHIFT, 0.035 * _SHIFT)
+    reaches = (0.085, 0.04, 0.085, 0, 0.035, 0.035)
     affine = torch.cat([dice.between(-reach, reach) for reach in reaches], dim=1).view(-1, 2, 3)
     affine += torch.eye(2, 3, device=images.device)
     affine[:, 0, 0] *= 1 - 2 * dice.chance(0.5).flatten()

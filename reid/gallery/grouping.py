@@ -6,8 +6,8 @@ import numpy as np
 
 import cluster
 from cluster.agglomerate import group_many
-from cluster.vectors import Floats, Ints, numbered
-from reid.ranking.structure import CLUSTERED_UP_TO, Blocks, directions
+from cluster.vectors import Floats, Ints, directions, numbered
+from reid.ranking.structure import CLUSTERED_UP_TO, Blocks
 
 EXACT_UP_TO = CLUSTERED_UP_TO  # rows that are grouped as `reid.rank` groups them, and scanned whole
 ALWAYS_FRESH_UP_TO = 2000

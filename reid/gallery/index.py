@@ -7,14 +7,14 @@ import numpy as np
 
 from cluster.damping import SAMPLE, Damping
 from cluster.shards import chunks
-from cluster.vectors import Floats, Ints, numbered, unit_rows
+from cluster.vectors import Floats, Ints, directions, numbered, unit_rows
 from reid.gallery import grouping
 from reid.gallery.catalogue import Catalogue, Mask
 from reid.gallery.codebook import Codebook
 from reid.gallery.nodes import Nodes
 from reid.gallery.shard import Shards
 from reid.gallery.store import Store
-from reid.ranking.structure import Blocks, directions
+from reid.ranking.structure import Blocks
 
 HALVED_ABOVE_BYTES = 1 << 29
 _LINKED_UP_TO = 50_000  # blocks; finding their links takes time that grows with the square

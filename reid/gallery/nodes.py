@@ -5,9 +5,8 @@ import torch
 
 from cluster.agglomerate import agglomerate
 from cluster.shards import chunks
-from cluster.vectors import Floats, Ints
+from cluster.vectors import Floats, Ints, directions
 from reid.gallery.codebook import Codebook
-from reid.ranking.structure import directions
 
 _CANDIDATES = 6
 

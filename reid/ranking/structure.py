@@ -12,10 +12,18 @@ from cluster.damping import SAMPLE, Damping
 from cluster.labels import first, outliers_apart
 from cluster.recurrence import Recurrence, strangers
 from cluster.shortlist import Neighbours
-from cluster.vectors import Floats, Ints, canonical_order, normalised, numbered, unit_rows
+from cluster.vectors import (
+    Floats,
+    Ints,
+    canonical_order,
+    directions,
+    normalised,
+    numbered,
+)
 from reid.config import ClusteringConfig
 
 CLUSTERED_UP_TO = 20_000  # beyond this, trying every scale of Jaccard graph takes minutes
+_MEAN_DISTANCE = 0.75  # tighter than in training: a block of two people costs rank-1
 _THETA_SIGMAS, _RAMP_SIGMAS = 4.0, 3.0
 _LINK_WEIGHT = 0.5
 
@@ -36,7 +44,7 @@ class Blocks:
         order = canonical_order(rows)
         centred, penalty = centre(rows[order], group[order]), ClusteringConfig.camera_penalty
         labels = cluster.best_clustering(
-            centred, camera=group[order], camera_penalty=penalty
+            centred, mean_distance=_MEAN_DISTANCE, camera=group[order], camera_penalty=penalty
         ).labels
         # People seen once cluster too, with look-alikes, but those come less near.
         evidence = Recurrence(centred)
@@ -91,8 +99,3 @@ class Blocks:
         """The centroids less their cameras' means; and the middle and spread of their cosines."""
         nodes = directions(cluster.centroids(centre(self.rows, self.group), self.label))
         return nodes, *strangers(nodes)
-
-
-def directions(sums: Floats) -> Floats:
-    """Unit rows. A few images can cancel to nothing, and then any direction serves."""
-    return unit_rows(np.where(sums.any(axis=1, keepdims=True), sums, np.float32(1)))

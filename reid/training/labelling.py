@@ -16,7 +16,7 @@ from cluster.errors import require
 from cluster.recurrence import Recurrence
 from cluster.scale import MEAN_DISTANCE, Clustering, margin, silhouette
 from cluster.shards import Shards, one_shard
-from cluster.vectors import Floats, Ints, even_sample, numbered, unit_rows
+from cluster.vectors import Floats, Ints, directions, even_sample, numbered, unit_rows
 from reid.config import ClusteringConfig, TrainConfig
 from reid.data.cache import CachedImages
 
@@ -212,7 +212,7 @@ def _matched(sides: list[Clusters], config: TrainConfig, shards: Shards) -> list
                 np.concatenate([side.members for side in sides]),
                 np.concatenate([side.member_centroids for side in sides]),
             )
-            nodes = list(map(damping, nodes))
+            nodes = [damping(directions(side)) for side in nodes]
         matching = cluster.match_graphs(
             *nodes,
             threshold=settings.threshold,

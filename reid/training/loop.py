@@ -96,7 +96,9 @@ class Loop:
         """
         start, config = time.perf_counter(), self.config
         on_device = partial(torch.tensor, device=self.network.device)
-        sampler, sides = BatchSampler(labelling.sides, config.batch), labelling.sides
+        sides, recurrence = labelling.sides, labelling.recurrence
+        doubted = config.clustering.doubt * recurrence * (1 - epoch / config.epochs)
+        sampler = BatchSampler(sides, config.batch, doubted)
         rngs = [np.random.default_rng([config.seed, epoch, step]) for step in range(self.steps)]
         draws = [sampler.draw(rng) for rng in rngs]
         batches = {m: on_device(np.stack([draw[m] for draw in draws])) for m in sides}
@@ -107,7 +109,6 @@ class Loop:
         }
         # Single images teach little, so less of what the network knows is given up for them; and
         # distillation, like matching, would pair them by chance.
-        recurrence = labelling.recurrence
         pace = _SINGLES_PACE + (1 - _SINGLES_PACE) * recurrence
         loss = replace(config.loss, lambda_distil=recurrence * config.loss.lambda_distil)
         changes = config.augment.suited(len(sides), recurrence)

@@ -10,14 +10,20 @@ from reid.training.labelling import Clusters
 
 
 class BatchSampler:
-    """Draws a few blocks, and images of each from every modality. Outliers are never drawn."""
+    """Draws a few blocks, and images of each from every modality. Outliers are never drawn,
+    nor is the `doubted` share of a modality's images whose clusters are least sure."""
 
-    def __init__(self, sides: Mapping[str, Clusters], config: BatchConfig) -> None:
+    def __init__(
+        self, sides: Mapping[str, Clusters], config: BatchConfig, doubted: float = 0
+    ) -> None:
         self._config = config
         self._blocks = 1 + max(side.block.max() for side in sides.values())
         self._members = {}
         for modality, side in sides.items():
-            images = np.flatnonzero(side.found.labels >= 0)
+            drawn, confidence = side.found.labels >= 0, side.found.confidence
+            if confidence is not None:
+                drawn &= confidence >= np.quantile(confidence, doubted)
+            images = np.flatnonzero(drawn)
             block = side.image_blocks[images]
             sizes = np.bincount(block, minlength=self._blocks)
             self._members[modality] = (

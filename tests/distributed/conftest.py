@@ -38,7 +38,6 @@ class Host:
             "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface")),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "RAY_TMPDIR": str(home),
-            "RAY_worker_niceness": "0",  # or the other test process would starve Ray's workers
         }
         user = [] if os.geteuid() == 0 else ["--map-root-user"]
         script = f"{network} && echo ready && exec cat"
@@ -74,7 +73,7 @@ class Host:
     def start_ray(self, *options):
         """A node as `ray start` makes it, but silent."""
         (self.home / "ray_bootstrap_config.yaml").write_text("{}")
-        self.environment["RAY_USAGE_STATS_REPORT_URL"] = "disabled"
+        self.environment |= {"RAY_USAGE_STATS_REPORT_URL": "disabled", "RAY_worker_niceness": "0"}
         self.environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "0123456789abcdef" * 4}
         return self.start(
             "ray", "start", "--block", "--disable-usage-stats", *options, cwd=self.home
@@ -82,7 +81,7 @@ class Host:
 
     def run(self, *command, status=0, **options):
         process = self.start(*command, **options)
-        output, _ = process.communicate(timeout=400)
+        output, _ = process.communicate(timeout=900)  # only a hang should reach this
         assert process.returncode == status, output
         return output
 

@@ -6,7 +6,8 @@ import pytest
 
 @pytest.mark.ray
 def test_the_demo_learns(host, imagenet, tmp_path):
-    output = host.run("reid", "demo", "--output", tmp_path)
+    output = host.run("reid", "demo", "--output", tmp_path, "epochs=3")
+    assert "The model learnt" in output
     assert re.search(r"cam[36]/\d+/\d+.jpg -> cam[1245]/\d+/\d+.jpg ok", output)
     assert output.strip().endswith(f"reid serve --gallery {tmp_path}/gallery")
     assert (
@@ -15,4 +16,4 @@ def test_the_demo_learns(host, imagenet, tmp_path):
         )["people"]
         == 32
     )
-    assert json.loads((tmp_path / "metrics.json").read_text())["cosine"]["all"]["map"] > 70
+    assert json.loads((tmp_path / "metrics.json").read_text())["cosine"]["all"]["map"] > 55

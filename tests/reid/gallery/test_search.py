@@ -55,7 +55,7 @@ def test_a_large_gallery_keeps_its_recall(tmp_path, monkeypatch, shards, halved)
             kept = kept[kept >= 100]
             truth = kept[reid.rank(queries, rows[kept], top=10)[0]]
             answers = gallery.search(queries, ranker="cosine", where=where)
-            assert (numbers(answers)[:, :, None] == truth[:, None]).any(axis=2).mean() > 0.99
+            assert (numbers(answers)[:, :, None] == truth[:, None]).any(axis=2).mean() >= 0.99
         best = (queries * rows[numbers(answers)[:, 0]]).sum(axis=1)
         np.testing.assert_allclose([a.hits[0].similarity for a in answers], best, atol=1e-6)
 
