@@ -97,7 +97,7 @@ def confidence(rows: Floats, labels: Ints, shards: Shards = one_shard) -> Floats
 
 def _merit(found: Clustering) -> float:
     """Any clustering beats none, and several clusters beat one that holds everything."""
-    clusters = found.labels.max() + 1
+    clusters = int(found.labels.max()) + 1
     trust = min(1, found.k1 / _TRUSTED_K1) ** 0.5
     return trust * found.silhouette if clusters > 1 else clusters - 3
 

@@ -4,7 +4,7 @@ Channels-last maps are (groups, rows, width). The first pass sums spans of rows,
 turns those sums into a (groups, 4, width) table, and the second pass applies the table.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import triton
@@ -13,7 +13,8 @@ from torch import Tensor
 
 _TILE, _PROGRAMS = 4096, 1024  # enough to keep a large GPU's memory busy
 _FEWEST_TILES = 4  # in a span, to pay for summing across the threads
-Value = tl.tensor  # a pointer, a number, a block of either, or None
+# A pointer, a number, a block of either, or None. Triton reads the annotations at run time.
+Value: TypeAlias = tl.tensor  # noqa: UP040
 _NARROW = tl.constexpr(16)
 
 

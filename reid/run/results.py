@@ -41,7 +41,7 @@ def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent)
         with replacing(path) as draft:
             pq.write_table(table, draft)
     evaluation = test_scores(run.dataset, embedder, DEFAULT_RANKERS, config, progress)
-    maps = evaluation and (_untrained_map(run, progress), _map(evaluation))
+    maps = (_untrained_map(run, progress), _map(evaluation)) if evaluation else None
     verdict = judge(config, state.history, state.chosen_epoch, embedder.trained["images"], maps)
     embedder.trained["verdict"] = verdict._asdict()
     save_with_scores(embedder, evaluation, folder.model, folder.metrics)

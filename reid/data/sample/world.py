@@ -68,7 +68,7 @@ class Person:
             limb=rng.uniform(0.85, 1.3),
             skin=np.array([tone, tone * 0.78, tone * 0.64, 0.45 + 0.4 * tone]),
             hair=np.array([hair, hair * 0.8, hair * 0.6, 0.15 + hair * 0.6]),
-            hair_length=rng.choice([0, 0, 18, 42]),
+            hair_length=int(rng.choice([0, 0, 18, 42])),
             top=material(rng),
             trim=material(rng),
             legs=material(rng, 0.55),
@@ -77,12 +77,12 @@ class Person:
             pattern=rng.choice(_PATTERNS),
             period=rng.uniform(14, 34),
             mark=rng.uniform(85, 125),
-            hem=rng.choice([0, 0, 14, 48]),
-            sleeve=rng.choice([0.35, 1.0, 1.0]),
+            hem=int(rng.choice([0, 0, 14, 48])),
+            sleeve=float(rng.choice([0.35, 1.0, 1.0])),
             trim_sleeves=rng.random() < 0.25,
-            bottom=rng.choice(["long", "long", "shorts", "skirt"]),
+            bottom=str(rng.choice(["long", "long", "shorts", "skirt"])),
             hat=rng.random() < 0.2,
-            bag=rng.choice(["none", "none", "back", "hand", "side"]),
+            bag=str(rng.choice(["none", "none", "back", "hand", "side"])),
         )
 
 
