@@ -10,10 +10,10 @@ from cluster.centres import cluster_sums
 from cluster.damping import Damping
 from cluster.dbscan import dbscan
 from cluster.jaccard import jaccard_graph
-from cluster.labels import check_settings, find, first, nearest_rows
+from cluster.labels import check_settings, first, nearest_rows
 from cluster.linkage import average_linkage
-from cluster.shards import Shards, blocks, one_shard
-from cluster.vectors import Floats, Ints, directions, per_row, times, unit_rows
+from cluster.shards import Shards, one_shard
+from cluster.vectors import Floats, Ints, per_row, times, unit_rows
 
 K1_LADDER = (4, 6, 8, 11, 15, 20, 27, 36, 48, 64, 85, 113)
 MEAN_DISTANCE = 0.85
@@ -26,14 +26,12 @@ _MOST_NEIGHBOURS = 50_000_000  # rows times k1, which memory grows with
 
 
 class Clustering(NamedTuple):
-    """Labels, the settings that gave them, and their `silhouette`. Average linkage gives each
-    row's `confidence` too."""
+    """Labels, the settings that gave them, and their `silhouette`."""
 
     labels: NDArray[np.int64]
     k1: int
     eps: float
     silhouette: float
-    confidence: Floats | None = None
 
 
 def best_clustering(
@@ -79,20 +77,7 @@ def best_clustering(
             best, best_merit = candidate, merit
         if merit < 0.75 * best_merit and best_merit > 0:
             break  # people are merging, and larger neighbourhoods only merge more
-    return best if eps else best._replace(confidence=confidence(damped, best.labels, shards))
-
-
-def confidence(rows: Floats, labels: Ints, shards: Shards = one_shard) -> Floats:
-    """Each unit row's mean cosine to the rest of its cluster, less that to the nearest other."""
-    sums, sizes = cluster_sums(rows, labels)
-    near = find(rows, directions(sums), 2, None, shards).indices
-    rival = np.where(near[:, 0] == labels, near[:, -1], near[:, 0])
-
-    def total(cluster: Ints) -> Floats:
-        parts = blocks(slice(0, len(rows)), 1024)
-        return np.concatenate([np.einsum("ij,ij->i", rows[p], sums[cluster[p]]) for p in parts])
-
-    return (total(labels) - 1) / (sizes[labels] - 1).clip(1) - total(rival) / sizes[rival]
+    return best
 
 
 def _merit(found: Clustering) -> float:

@@ -142,8 +142,6 @@ class ClusteringConfig:
         camera_penalty: Taken off the cosine of two images from one camera, to rank neighbours.
         colour: The weight of an image's colour histogram, beside its embedding's 1.
         damping: Turn down the directions in which one person's images differ, to cluster and match.
-        doubt: With average linkage, this share of the images, the least sure, is not trained on at
-            first. It falls to none. A network that has learnt a wrong label keeps it.
     """
 
     k1: int | None = None
@@ -154,12 +152,11 @@ class ClusteringConfig:
     camera_penalty: float = 0.03
     colour: float = 1.0
     damping: bool = True
-    doubt: float = 0.5
 
     def __post_init__(self) -> None:
         _within(self, "clustering.", "k1 k2 min_samples", 1)
         _within(self, "clustering.", "eps", 0.01, 0.99)
-        _within(self, "clustering.", "camera_penalty doubt", 0, 1)
+        _within(self, "clustering.", "camera_penalty", 0, 1)
         _within(self, "clustering.", "colour", 0)
 
 

@@ -97,8 +97,7 @@ class Loop:
         start, config = time.perf_counter(), self.config
         on_device = partial(torch.tensor, device=self.network.device)
         sides, recurrence = labelling.sides, labelling.recurrence
-        doubted = config.clustering.doubt * recurrence * (1 - epoch / config.epochs)
-        sampler = BatchSampler(sides, config.batch, doubted)
+        sampler = BatchSampler(sides, config.batch)
         rngs = [np.random.default_rng([config.seed, epoch, step]) for step in range(self.steps)]
         draws = [sampler.draw(rng) for rng in rngs]
         batches = {m: on_device(np.stack([draw[m] for draw in draws])) for m in sides}

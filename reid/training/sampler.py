@@ -10,20 +10,14 @@ from reid.training.labelling import Clusters
 
 
 class BatchSampler:
-    """Draws a few blocks, and images of each from every modality. Outliers are never drawn,
-    nor is the `doubted` share of a modality's images whose clusters are least sure."""
+    """Draws a few blocks, and images of each from every modality. Outliers are never drawn."""
 
-    def __init__(
-        self, sides: Mapping[str, Clusters], config: BatchConfig, doubted: float = 0
-    ) -> None:
+    def __init__(self, sides: Mapping[str, Clusters], config: BatchConfig) -> None:
         self._config = config
         self._blocks = 1 + max(side.block.max() for side in sides.values())
         self._members = {}
         for modality, side in sides.items():
-            drawn, confidence = side.found.labels >= 0, side.found.confidence
-            if confidence is not None:
-                drawn &= confidence >= np.quantile(confidence, doubted)
-            images = np.flatnonzero(drawn)
+            images = np.flatnonzero(side.found.labels >= 0)
             block = side.image_blocks[images]
             sizes = np.bincount(block, minlength=self._blocks)
             self._members[modality] = (
@@ -37,7 +31,7 @@ class BatchSampler:
 
         The blocks take turns, so every batch-norm group has the same mix of people.
         """
-        order, each, batch = rng.permutation(self._blocks), self._config.images, dict[str, Ints]()
+        order, each, batch = rng.permutation(self._blocks), self._config.images, {}
         for modality, (images, sizes, ends) in self._members.items():
             chosen = np.resize(order[sizes[order] > 0], self._config.clusters)
             pools = [images[ends[block] - sizes[block] : ends[block]] for block in chosen]

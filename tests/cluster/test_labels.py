@@ -17,7 +17,7 @@ from benchmarks.synthetic import synthetic_features
 from cluster import approximate, labels
 from cluster.jaccard import jaccard_graph
 from cluster.linkage import average_linkage
-from cluster.scale import confidence, silhouette
+from cluster.scale import silhouette
 from cluster.shards import split
 from cluster.vectors import unit_rows
 
@@ -140,12 +140,6 @@ def test_average_linkage_equals_scipy(seed, most):
     tree = hierarchy.linkage(1 - overlaps[np.triu_indices(400, 1)], "average")
     expected = hierarchy.fcluster(tree, most, "distance")
     assert adjusted_rand_score(expected, average_linkage(graph, most)) > 0.99  # ties
-
-
-def test_a_row_in_the_wrong_cluster_is_the_least_sure():
-    rows, person, _ = synthetic_features(300, 64, per_person=20, cameras=(1,), noise=0.7)
-    person[7] = (person[7] + 1) % 15
-    assert confidence(unit_rows(rows), person).argmin() == 7
 
 
 def test_given_settings_are_kept(golden):

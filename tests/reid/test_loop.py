@@ -113,14 +113,6 @@ def test_a_gpu_gets_torchs_own_kernels_unless_asked(prepare, device, asked, ours
     assert prepare(f"optimiser.compile={asked}").config.optimiser.compiles_on(device) == ours
 
 
-def test_the_least_sure_images_are_not_drawn(prepare, make_loop):
-    sides = make_loop(prepare()).label([])[0].sides
-    sampler, rng = BatchSampler(sides, BatchConfig(8, 4), doubted=0.5), np.random.default_rng(0)
-    drawn = np.concatenate([sampler.draw(rng)["visible"] for _ in range(200)])
-    confidence = sides["visible"].found.confidence
-    assert set(drawn) == set(np.flatnonzero(confidence >= np.median(confidence)))
-
-
 def test_a_nan_loss_stops_before_it_is_saved(prepare, make_loop):
     run, saved = prepare("epochs=3"), []
 
