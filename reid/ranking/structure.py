@@ -26,6 +26,7 @@ CLUSTERED_UP_TO = 20_000  # beyond this, trying every scale of Jaccard graph tak
 _MEAN_DISTANCE = 0.75  # tighter than in training: a block of two people costs rank-1
 _THETA_SIGMAS, _RAMP_SIGMAS = 4.0, 3.0
 _LINK_WEIGHT = 0.5
+_CROWD, _HUB_PENALTY = 10, 2
 
 
 class Blocks:
@@ -79,7 +80,7 @@ class Blocks:
 
     def nodes(self, theta: float | None, m: int) -> Floats:
         """Each block's damped centroid, drawn towards those of its `m` nearest blocks as far as
-        their cosine exceeds `theta`. Eq. 12's sum grows with the links; a unit vector does not."""
+        their cosine exceeds `theta`. Eq. 12's sum grows with the links; these do not."""
         centred, middle, sigma = self._centred
         theta = middle + _THETA_SIGMAS * sigma if theta is None else theta
         indices, distances = cluster.nearest(centred, k=m + 1)
@@ -88,7 +89,7 @@ class Blocks:
         nodes = self._damped_centroids.copy()
         for linked, weight in zip(indices.T, trust.T, strict=True):
             nodes += weight[:, None] * self._damped_centroids[linked]
-        return normalised(nodes)
+        return _hubs_shortened(normalised(nodes))
 
     @cached_property
     def _damped_centroids(self) -> Floats:
@@ -99,3 +100,11 @@ class Blocks:
         """The centroids less their cameras' means; and the middle and spread of their cosines."""
         nodes = directions(cluster.centroids(centre(self.rows, self.group), self.label))
         return nodes, *strangers(nodes)
+
+
+def _hubs_shortened(nodes: Floats) -> Floats:
+    """A block in a crowd of look-alikes comes near to many queries that are not its own."""
+    if len(nodes) <= _CROWD:
+        return nodes
+    crowding = cluster.nearest(nodes, k=1 + _CROWD).cosines[:, 1:].mean(axis=1, keepdims=True)
+    return nodes * np.exp(_HUB_PENALTY * (crowding.mean() - crowding))
