@@ -11,7 +11,7 @@ from reid.config import BlockConfig
 from reid.ranking.common import Distances, Images, listed, require_counts, within
 from reid.ranking.structure import Blocks
 
-BLOCK_SHARE = 0.6  # of an image's score; the rest is its own cosine. More would cost rank-1.
+BLOCK_SHARE = 0.5  # of an image's score; the rest is its own cosine. More would cost rank-1.
 LINKS = BlockConfig.m
 
 
