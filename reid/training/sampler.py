@@ -31,7 +31,7 @@ class BatchSampler:
 
         The blocks take turns, so every batch-norm group has the same mix of people.
         """
-        order, each, batch = rng.permutation(self._blocks), self._config.images, {}
+        order, each, batch = rng.permutation(self._blocks), self._config.images, dict[str, Ints]()
         for modality, (images, sizes, ends) in self._members.items():
             chosen = np.resize(order[sizes[order] > 0], self._config.clusters)
             pools = [images[ends[block] - sizes[block] : ends[block]] for block in chosen]
