@@ -22,21 +22,23 @@ _ALL_PAIRS_UP_TO, _CELL_ROWS = 200_000, 2500
 _NODE_ROWS = 8  # a node of this many rows seeks no further partner, so it stays tight
 _ROUNDS, _LEAST_GAIN = 6, 0.1
 _DOUBTFUL = 0.06
-_CHANCE_ROWS, _HARDLY_EVER = 4, 0.01
+_CHANCE_ROWS = 4
+_SELDOM, _HARDLY_EVER = 0.25, 0.01
 
 
-def stranger_ceiling(rows: Floats, expected: float = 0.25) -> float:
-    """A cosine that a row's nearest stranger seldom exceeds, among thousands of unit rows.
+def stranger_ceilings(rows: Floats, *expected: float) -> list[float]:
+    """Cosines that a row's nearest stranger seldom exceeds, among thousands of unit rows.
 
     The distances to a row's 256th and 2048th neighbours, nearly always strangers, fix a power law.
-    It is followed to where only this `expected` share of a stranger is nearer.
+    It is followed to where only each `expected` share of a stranger is nearer.
     """
     sample = rows[even_sample(rows, 48)]
     cosines = np.hstack([sample @ rows[p].T for p in blocks(slice(0, len(rows)), 65536)])
     near, far = (1 - torch.from_numpy(cosines).topk(2048).values[:, [255, 2047]].numpy().T).clip(
         1e-6
     )
-    return float(1 - np.median(near * (near / far) ** (np.log(256 / expected) / np.log(8))))
+    powers = np.log(256 / np.array(expected)) / np.log(8)
+    return [float(1 - np.median(near * (near / far) ** power)) for power in powers]
 
 
 def agglomerate(rows: Floats, least: float) -> tuple[Ints, Ints]:
@@ -51,14 +53,15 @@ def agglomerate(rows: Floats, least: float) -> tuple[Ints, Ints]:
 
 
 def group_many(rows: Floats) -> tuple[Ints, Ints, float]:
-    """`agglomerate` at the `stranger_ceiling`, which is returned too.
+    """`agglomerate` at a cosine that strangers seldom reach, which is returned too.
 
     Among people who are seen once, chance still makes a few small blocks. So a small block must be
     tighter than strangers hardly ever are, or else each of its rows is a node and a block.
     """
-    node, block = agglomerate(rows, least := stranger_ceiling(rows))
+    least, tight = stranger_ceilings(rows, _SELDOM, _HARDLY_EVER)
+    node, block = agglomerate(rows, least)
     mean_cosine, sizes = mean_cosines(rows, block := block[node])
-    chance = (sizes <= _CHANCE_ROWS) & (mean_cosine < stranger_ceiling(rows, _HARDLY_EVER))
+    chance = (sizes <= _CHANCE_ROWS) & (mean_cosine < tight)
     node, block = (
         numbered(outliers_apart(np.where(chance[block], -1, own))) for own in (node, block)
     )

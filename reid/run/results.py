@@ -34,6 +34,7 @@ _HEAD_IMAGES, _CENTRE_IMAGES = 8192, 1024
 def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent) -> None:
     """Test people are read here for the first time, after the epoch has been chosen."""
     folder, config, embedder = run.folder, run.config, finish_model(run, state)
+    embedder.save(folder.model)  # nothing that fails from here on costs the model
     names = dict.fromkeys(name for row in reversed(state.history) for name in row)
     history = pa.table({name: [row.get(name) for row in state.history] for name in names})
     labels = _labels(run, state)
@@ -41,7 +42,7 @@ def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent)
         with replacing(path) as draft:
             pq.write_table(table, draft)
     evaluation = test_scores(run.dataset, embedder, DEFAULT_RANKERS, config, progress)
-    maps = (_untrained_map(run, progress), _map(evaluation)) if evaluation else None
+    maps = _maps(run, evaluation, progress) if evaluation else None
     verdict = judge(config, state.history, state.chosen_epoch, embedder.trained["images"], maps)
     embedder.trained["verdict"] = verdict._asdict()
     save_with_scores(embedder, evaluation, folder.model, folder.metrics)
@@ -78,8 +79,11 @@ def _fit_head(run: Prepared, state: Checkpoint) -> Head:
     return fit_head(embeddings, labels, sides, run.config.anfi, run.config.seed)
 
 
-def _untrained_map(run: Prepared, progress: Progress) -> float:
-    """The starting network is given its modalities' centres too, so the gain is training's."""
+def _maps(run: Prepared, evaluation: Evaluation, progress: Progress) -> tuple[float, float]:
+    """Before and after training, by cosine, in the protocol's first setting.
+
+    The starting network is given its modalities' centres too, so the gain is training's.
+    """
     embedder = Embedder(network := starting_network(run.config))
     network.centres.zero_()
     means = []
@@ -88,14 +92,9 @@ def _untrained_map(run: Prepared, progress: Progress) -> float:
         batches = images.batches(rows, batch_size(network), network.device)
         means.append(embedder.embed_tensors(batches, len(rows), modality).mean(axis=0))
     network.centres[:] = torch.from_numpy(np.stack(means))
-    evaluation = test_scores(run.dataset, Embedder(network), ["cosine"], run.config, progress)
-    assert evaluation  # the trained network had scores
-    return _map(evaluation)
-
-
-def _map(evaluation: Evaluation) -> float:
-    """By cosine, in the protocol's first setting."""
-    return next(iter(evaluation.metrics["cosine"].values()))["map"]
+    test, setting = evaluation.bench.test, evaluation.settings[0]
+    before = Bench(test, Embedder(network).embed_dataset(test, progress)).run(setting, "cosine")
+    return before.percent()["map"], evaluation.metrics["cosine"][setting.name]["map"]
 
 
 def _labels(run: Prepared, state: Checkpoint) -> pa.Table:

@@ -30,8 +30,22 @@ class Known(NamedTuple):
     colours: Floats | None = None
 
     @classmethod
-    def of(cls, images: CachedImages) -> "Known":
-        return cls(images.modality, images.camera, images.person, images.colours)
+    def of(cls, images: CachedImages, config: TrainConfig) -> "Known":
+        colours = images.colours if config.clustering.colour and not config.supervised else None
+        return cls(images.modality, images.camera, images.person, colours)
+
+
+class Matchable(NamedTuple):
+    """One modality as matching sees it, centred.
+
+    Attributes:
+        nodes: (K, dim).
+        members: Some images, and `centroids` their clusters': how a person varies.
+    """
+
+    nodes: Floats
+    members: Floats
+    centroids: Floats
 
 
 @dataclass(frozen=True)
@@ -43,9 +57,8 @@ class Clusters:
         representatives: (K,), the images that centre search chose.
         centroids: (K, dim).
         nodes: (K, dim), as the losses see them.
-        centred_nodes: (K, dim), as matching sees them.
         block: (K,). Until the modalities are matched, the person if known, else the cluster.
-        members: Some centred images, and `member_centroids` their clusters': how a person varies.
+        matchable: None once the sides are joined, as every worker is then sent a copy.
         recurrence: From 0, if people are seen too seldom to cluster, to 1.
     """
 
@@ -53,10 +66,8 @@ class Clusters:
     representatives: Ints
     centroids: Floats
     nodes: Floats
-    centred_nodes: Floats
     block: Ints
-    members: Floats
-    member_centroids: Floats
+    matchable: Matchable | None
     recurrence: float
 
     @property
@@ -100,8 +111,8 @@ def local_labeller(config: TrainConfig, images: Mapping[str, CachedImages]) -> L
 
     def label(embeddings: Mapping[str, Floats], hints: Hints) -> Labelling:
         sides = {
-            modality: cluster_side(embeddings[modality], Known.of(side), config, hints[modality])
-            for modality, side in images.items()
+            m: cluster_side(embeddings[m], Known.of(side, config), config, hints[m])
+            for m, side in images.items()
         }
         return join_sides(sides, config)
 
@@ -140,17 +151,15 @@ def cluster_side(
     centred_centroids = cluster.centroids(centred, found.labels)
     sample = even_sample(centred, SAMPLE)
     sample = sample[found.labels[sample] >= 0]
-    return Clusters(
-        found=found,
-        representatives=chosen,
-        centroids=centroids,
-        nodes=unit_rows(share * centroids + (1 - share) * rows[chosen]),
-        centred_nodes=share * centred_centroids + (1 - share) * centred[chosen],
-        block=block,
+    matchable = Matchable(
+        nodes=share * centred_centroids + (1 - share) * centred[chosen],
         members=centred[sample],
-        member_centroids=centred_centroids[found.labels[sample]],
-        recurrence=recurring,
+        centroids=centred_centroids[found.labels[sample]],
     )
+    # Single images are their own nodes, and one array is then sent for both.
+    alone = len(block) == len(rows)
+    nodes = centroids if alone else unit_rows(share * centroids + (1 - share) * rows[chosen])
+    return Clusters(found, chosen, centroids, nodes, block, matchable, recurring)
 
 
 def _cluster(
@@ -192,10 +201,13 @@ def join_sides(
     sides: Mapping[str, Clusters], config: TrainConfig, shards: Shards = one_shard
 ) -> Labelling:
     """Give the clusters their blocks, and score the result."""
-    start, joined = time.perf_counter(), dict(sides)
+    start, blocks = time.perf_counter(), [side.block for side in sides.values()]
     if len(sides) == 2 and not config.supervised:
         blocks = _matched(list(sides.values()), config, shards)
-        joined = {m: replace(sides[m], block=b) for m, b in zip(sides, blocks, strict=True)}
+    joined = {
+        modality: replace(side, block=block, matchable=None)
+        for (modality, side), block in zip(sides.items(), blocks, strict=True)
+    }
     return Labelling(joined, quality(list(sides.values())), time.perf_counter() - start)
 
 
@@ -206,11 +218,12 @@ def _matched(sides: list[Clusters], config: TrainConfig, shards: Shards) -> list
     block = sum(counts) + np.arange(sum(counts))
     several = [side.sizes > 1 for side in sides]
     if settings.enabled and all(mask.any() for mask in several):
-        nodes = [side.centred_nodes[mask] for side, mask in zip(sides, several, strict=True)]
+        views = [side.matchable for side in sides if side.matchable]
+        nodes = [view.nodes[mask] for view, mask in zip(views, several, strict=True)]
         if config.clustering.damping:
             damping = Damping.of(
-                np.concatenate([side.members for side in sides]),
-                np.concatenate([side.member_centroids for side in sides]),
+                np.concatenate([view.members for view in views]),
+                np.concatenate([view.centroids for view in views]),
             )
             nodes = [damping(directions(side)) for side in nodes]
         matching = cluster.match_graphs(
@@ -235,7 +248,7 @@ def quality(sides: list[Clusters]) -> float:
     scores = [np.mean([side.found.silhouette for side in sides])]
     if len(sides) == 2:
         scores.append(np.mean([_partnership(*sides), _partnership(*sides[::-1])]))
-    return float(np.mean(scores) * np.mean([_entropy(side.found.labels) for side in sides]))
+    return float(np.mean(scores) * np.mean([_entropy(side) for side in sides]))
 
 
 def _partnership(side: Clusters, other: Clusters) -> float:
@@ -246,6 +259,6 @@ def _partnership(side: Clusters, other: Clusters) -> float:
     return float(margin(best, second).mean())
 
 
-def _entropy(labels: Ints) -> float:
-    shares = np.bincount(labels[labels >= 0]) / np.count_nonzero(labels >= 0)
-    return float(-(shares * np.log(shares)).sum() / math.log(max(2, len(labels))))
+def _entropy(side: Clusters) -> float:
+    shares = side.sizes / side.sizes.sum()
+    return float(-(shares * np.log(shares)).sum() / math.log(max(2, len(side.found.labels))))

@@ -97,7 +97,7 @@ def test_colours_part_people_whom_the_network_cannot(prepare):
         2
         * np.random.default_rng(1).standard_normal((len(images), 256))[np.arange(len(images)) // 2]
     )  # near copies, so that people seem to recur
-    known = Known.of(images)._replace(person=None)
+    known = Known(images.modality, images.camera, None, images.colours)
     with_colours, without = (
         adjusted_rand_score(images.person, cluster_side(blind, one, run.config, None).found.labels)
         for one in (known, known._replace(colours=None))

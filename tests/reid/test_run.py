@@ -144,3 +144,14 @@ def test_a_model_carries_a_card(finished):
         "| indoor | block | {rank1:.1f} | {map:.1f} |".format(**metrics["block"]["indoor"]) in card
     )
     assert "`recipe=default`" in card
+
+
+def test_the_model_is_saved_even_if_the_starting_weights_have_gone(
+    prepare, make_loop, finished, tmp_path
+):
+    run = prepare(f"model.weights={shutil.copytree(finished.model, tmp_path / 'start')}")
+    state = make_loop(run).run(lambda state: None)
+    shutil.rmtree(tmp_path / "start")
+    with pytest.raises(InputError, match="no weights"):
+        write_results(run, state)
+    assert reid.Embedder.load(run.folder.model).trained["epoch"] == state.chosen_epoch

@@ -1,5 +1,7 @@
 """Embeddings with a silhouette near 0.05, which is what ImageNet weights give real people."""
 
+import pickle
+
 import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
@@ -50,6 +52,7 @@ def test_people_seen_once_are_neither_clustered_nor_matched():
     labelling = labelled(np.arange(600))
     assert (labelling.recurrence, labelling.matched_share) == (0, 0)
     assert all(len(side.block) == 600 for side in labelling.sides.values())
+    assert len(pickle.dumps(labelling)) < 1.1 * 2 * 600 * 1024 * 4  # what every worker is sent
 
 
 @pytest.mark.parametrize("recurring", [120, 600])
