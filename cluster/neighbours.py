@@ -1,5 +1,6 @@
 """The exact nearest-neighbour search that clustering, matching and ranking all call."""
 
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -33,12 +34,29 @@ def nearest(queries: ArrayLike, gallery: ArrayLike | None = None, *, k: int) -> 
     return search(slice(0, len(left)), left, right, k)
 
 
+class Searchable:
+    """A gallery of unit rows that is coded once, for many calls of `nearest`."""
+
+    def __init__(self, rows: Floats) -> None:
+        self._rows = rows
+
+    @cached_property
+    def _codes(self) -> Codes | None:
+        if torch.cuda.is_available():
+            return None
+        return encode(self._rows, rough_centre(self._rows), quickest_precision())
+
+    def nearest(self, queries: Floats, k: int) -> Neighbours:
+        return search(slice(0, len(queries)), queries, self._rows, k, pool_codes=self._codes)
+
+
 def search(
     rows: slice,
     queries: Floats,
     gallery: Floats | None,
     k: int,
     precision: torch.dtype | None = None,
+    pool_codes: Codes | None = None,
 ) -> Neighbours:
     """One shard of `nearest`: the neighbours of `queries[rows]`. All rows must be unit length."""
     own, pool = queries[rows], queries if gallery is None else gallery
@@ -50,7 +68,7 @@ def search(
         asking = there[rows] if gallery is None else as_tensor(own).cuda()
         return accelerator.search(asking, there, k)
     centre, precision = rough_centre(pool), precision or quickest_precision()
-    pool_codes = encode(pool, centre, precision)
+    pool_codes = pool_codes or encode(pool, centre, precision)
     own_codes = pool_codes[rows] if gallery is None else encode(own, centre, precision)
 
     def numbered(codes: Codes, *spans: slice) -> list[tuple[np.ndarray, Codes]]:

@@ -156,7 +156,8 @@ def _embedded() -> Iterator[None]:
                 patch.dict(os.environ, inherited),
                 patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
             ):
-                ray.init("local", include_dashboard=False, _temp_dir=home, **_QUIET)
+                # Ray opens its own folder to everyone, so that lies within the private one.
+                ray.init("local", include_dashboard=False, _temp_dir=f"{home}/ray", **_QUIET)
             yield
         finally:
             ray.shutdown()

@@ -20,13 +20,13 @@ from ray.exceptions import RayError
 from ray.train import FailureConfig, RunConfig, TrainingFailedError
 from ray.train.torch import TorchTrainer
 
-from cluster.errors import InputError
+from cluster.errors import CrashError, InputError
 from distributed import runtime
 from distributed.launcher import OwnRendezvous, launch
 from distributed.mailbox import GO_ON, NEWS, Mailbox
 from distributed.pool import Pool
 from distributed.scaling import Scaling, roll_call
-from distributed.worker import Assignment, work
+from distributed.worker import OUT_OF_MEMORY, Assignment, work
 from reid.progress import Progress, silent
 from reid.run.prepare import Prepared
 from reid.training.checkpoint import Checkpoint
@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 States = Generator[Checkpoint, None, None]
 _FAILURES_IN_A_ROW = 6
 _FAREWELL_SECONDS = 15
+_ENDINGS = {"error": InputError, "crash": CrashError}  # another attempt would end alike
 
 
 class TrainingError(OSError):
@@ -60,6 +61,8 @@ def epochs(run: Prepared, state: Checkpoint | None, progress: Progress = silent)
                         failures = 0
                         yield state
             except (RayError, TrainingFailedError, RuntimeError) as error:
+                if "OutOfMemoryError" in str(error):  # Ray's monitor killed the worker
+                    raise CrashError(f"{OUT_OF_MEMORY} {error}") from error
                 cause = (str(error).strip() or repr(error)).splitlines()[-1][:300]
                 if (failures := failures + 1) == _FAILURES_IN_A_ROW:
                     raise TrainingError(
@@ -108,8 +111,8 @@ def _attempt(
             while True:
                 ended = fitting.done()
                 for kind, *details in ray.get(mailbox.collect.remote(NEWS)):
-                    if kind == "error":
-                        raise InputError(*details)
+                    if kind in _ENDINGS:
+                        raise _ENDINGS[kind](*details)
                     if kind != "epoch":
                         (progress if kind == "progress" else logger.info)(*details)
                         continue

@@ -2,6 +2,7 @@
 
 import os
 import time
+import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ import ray.train
 import ray.train.torch
 import torch
 import torch.distributed as dist
+from ray.exceptions import RayError, RayTaskError
 from ray.train.collective import broadcast_from_rank_zero
 
 from cluster.errors import InputError
@@ -28,6 +30,10 @@ from reid.training.checkpoint import Checkpoint
 from reid.training.loop import Loop
 from reid.training.team import Team
 
+OUT_OF_MEMORY = (
+    "Training ran out of memory. Lower batch.clusters, batch.images or the model's size, or add "
+    "workers."
+)
 _PATIENCE = timedelta(hours=2)  # the others wait in a collective while the first worker labels
 
 
@@ -88,6 +94,30 @@ def work(job: Assignment) -> None:
             loop.run(report, resume)
     except InputError as error:  # another attempt would come to the same end
         news.tell("error", str(error))
+    except Exception as error:
+        if _is_a_loss(error):
+            raise
+        news.tell("crash", _described(error))
+
+
+def _is_a_loss(error: BaseException) -> bool:
+    """Whether it comes from losing another process, so that another attempt may succeed."""
+    if isinstance(error, RayTaskError):
+        return isinstance(error.cause, RayError) and _is_a_loss(error.cause)
+    if isinstance(error, RayError):
+        return not isinstance(error, ray.exceptions.OutOfMemoryError)
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals["__name__"].startswith(("torch.distributed", "ray.")) or isinstance(
+        error, dist.DistError
+    )
+
+
+def _described(error: Exception) -> str:
+    """Running out of memory needs advice, and a bug its traceback."""
+    kinds = MemoryError, torch.OutOfMemoryError, ray.exceptions.OutOfMemoryError
+    if isinstance(error, kinds) or "can't allocate memory" in str(error):
+        return f"{OUT_OF_MEMORY} {traceback.format_exception_only(error)[-1].strip()}"
+    return f"Training stopped on an error:\n{''.join(traceback.format_exception(error))}"
 
 
 def _meet(team: Team, folder: str, backend: str) -> None:

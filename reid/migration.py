@@ -52,10 +52,14 @@ def as_yaml(config: TrainConfig) -> str:
 
 def read_settings(file: Path) -> dict[str, Any]:
     try:
-        stored = yaml.safe_load(file.expanduser().read_bytes())
+        stored = yaml.safe_load(content := file.expanduser().read_bytes())
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read the settings in {file}: {error}") from error
     require(isinstance(stored, dict), f"{file} must hold settings as a run's config.yaml does.")
+    require(
+        flatten(yaml.load(content, yaml.BaseLoader)).get("data.root") != "",  # null is the sample
+        f"data.root is empty in {file}. Name a folder or a table, or leave it out.",
+    )
     return stored
 
 

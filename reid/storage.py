@@ -4,10 +4,10 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from pyarrow import ArrowException, fs
 
@@ -27,10 +27,13 @@ def local(location: str | Path) -> Path:
     """An absolute path. Remote files are copied first: a whole folder, or a table with its own."""
     if not (uri := as_uri(location)):
         return Path(location).expanduser().absolute()
-    mirror, name = Mirror(uri), ""
-    if mirror.is_file():
-        mirror.root, _, name = mirror.root.rpartition("/")
-    require(mirror.pull([""]), f"There is nothing at {uri}.")
+    mirror = Mirror(uri)
+    if mirror.pull():
+        return mirror.path
+    # Only now is the name itself asked for: a role that is limited to a folder may be denied that.
+    require(mirror.is_file(), f"There is nothing at {uri}.")
+    mirror.root, _, name = mirror.root.rpartition("/")
+    mirror.pull()
     return mirror.path / name
 
 
@@ -38,7 +41,9 @@ class Mirror:
     """A remote folder, and a temporary `path` that stands for it."""
 
     def __init__(self, uri: str) -> None:
-        parts = urlsplit(uri)
+        # A name stands as it is written, as in the AWS command line, and pyarrow wants it escaped.
+        place, mark, options = uri.partition("?")
+        parts = urlsplit(escaped := quote(place, safe="/:@") + mark + options)
         require(
             not (parts.password or (parts.scheme == "s3" and parts.username)),
             "A key in a location would be saved with the run. Set AWS_ACCESS_KEY_ID and "
@@ -49,7 +54,7 @@ class Mirror:
             if parts.scheme == "s3" and endpoint and not parts.query:
                 self._files, root = fs.S3FileSystem(endpoint_override=endpoint), uri[5:]
             else:
-                self._files, root = fs.FileSystem.from_uri(uri)
+                self._files, root = fs.FileSystem.from_uri(escaped)
         except (ArrowException, OSError, ValueError) as error:
             raise InputError(f"Cannot reach {uri}: {error}") from error
         _copies.append(tempfile.TemporaryDirectory(prefix="reid-copy-"))
@@ -59,14 +64,15 @@ class Mirror:
     def is_file(self) -> bool:
         return self._files.get_file_info(self.root).is_file
 
-    def pull(self, names: Iterable[str]) -> int:
-        """Fetch these files and folders, where they exist. Returns how many files that was."""
-        found: list[fs.FileInfo] = []
-        for source in (f"{self.root}/{name}".rstrip("/") for name in names):
-            entry = self._files.get_file_info(source)
-            inside = fs.FileSelector(source, allow_not_found=True, recursive=True)
-            found += [entry] if entry.is_file else self._files.get_file_info(inside)
+    def pull(self, names: Collection[str] | None = None) -> int:
+        """Fetch these files and folders, or all. Returns how many files that was."""
+        try:
+            inside = fs.FileSelector(self.root, allow_not_found=True, recursive=True)
+            found = self._files.get_file_info(inside)
+        except NotADirectoryError:
+            found = []
         paths = [PurePosixPath(one.path).relative_to(self.root) for one in found if one.is_file]
+        paths = [path for path in paths if path.parts and (names is None or path.parts[0] in names)]
         for path in paths:
             require(".." not in path.parts, f"{self.uri} holds a name that leads out of it: {path}")
 
@@ -85,8 +91,10 @@ class Mirror:
         """Send what has changed, with the file `last` after all the rest; then delete what has."""
         now = self._listing()
         changed = {file for file, stamp in now.items() if self._sent.get(file) != stamp}
-        for folder in {file.parent for file in changed}:
-            self._files.create_dir(self._remote(folder))
+        # An object store needs no folders, and making one takes rights on the whole bucket.
+        if self._files.type_name not in ("s3", "gcs"):
+            for folder in {file.parent for file in changed}:
+                self._files.create_dir(self._remote(folder))
         with ThreadPoolExecutor(_THREADS) as pool:
             for files in (changed - {last}, changed & {last}):
                 list(pool.map(self._send, files))

@@ -47,6 +47,8 @@ def split(dataset: Dataset, objective: str, seed: int) -> Split:
     if objective == "label_free":
         return Split(training, None)
     rest, given = training, dataset.where("split", "val") if dataset.has("split") else None
+    if given and (unnamed := given.lacking("person")):
+        raise InputError(f"{len(unnamed)} val images have no person, such as {unnamed[0]}.")
     if given and given.has("person"):
         validation = given
     elif training.has("person"):

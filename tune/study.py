@@ -9,16 +9,18 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cluster.errors import require
+from cluster.errors import CrashError, require
 from reid.config import TrainConfig, with_values
 from reid.data import sample
+from reid.data.names import path_text
 from reid.data.readers import read_dataset
+from reid.data.selection import training_rows
 from reid.data.table import Dataset
 from reid.files import replacing, write_text
 from reid.migration import as_yaml
 from reid.models.embedder import Embedder
 from reid.progress import Progress, silent
-from reid.run.prepare import training_rows, with_absolute_paths
+from reid.run.prepare import with_absolute_paths
 from reid.run.results import save_with_scores, test_scores
 from tune.frozen import FrozenSearch
 from tune.objective import Scorer, Split, split
@@ -92,9 +94,12 @@ def _with_training(plan: Plan, data: Split, folder: StudyFolder, progress: Progr
     count = train_all(plan, _trial_config(plan, data.training, folder), data, folder, progress)
     for number in range(count):
         trial = folder.trial(number)
-        shutil.rmtree(trial.run, ignore_errors=True)
         if (outcome := trial.outcome()) is None:
-            raise KeyboardInterrupt
+            raise CrashError(
+                f"Ray Tune ended before network {number + 1} of {count} had. The same command "
+                "resumes the study."
+            )
+        shutil.rmtree(trial.run, ignore_errors=True)
         if outcome["status"] == "done" and plan.outermost < Level.NETWORK:  # it may be longer now
             scorer = Scorer(Embedder.load(trial.model), data, plan.config.seed)
             FrozenSearch(plan, {}, scorer, trial, progress).run()
@@ -111,7 +116,9 @@ def _trial_config(plan: Plan, training: Dataset, folder: StudyFolder) -> TrainCo
     )
     table = shown.without("split").table
     with replacing(folder.training_table) as draft:
-        pq.write_table(table.set_column(0, "path", pa.array(map(str, training.files()))), draft)
+        pq.write_table(
+            table.set_column(0, "path", pa.array(map(path_text, training.files()))), draft
+        )
     values = {"data.root": str(folder.training_table), "data.variant": None}
     values |= {"data.modality": sides.pop()} if len(sides) == 1 else {}
     return _starting_from(plan.model, with_values(config, values))

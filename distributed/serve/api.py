@@ -1,5 +1,6 @@
 """The HTTP application: the data routes, errors as statuses, health, metrics and the page."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ def create_app(service: Service, token_digest: str) -> FastAPI:
     Gauge("reid_records", "Records", registry=registry).set_function(lambda: service.records)
     app.add_middleware(Guard, token_digest=token_digest, registry=registry)
     for kind in (InputError, ValidationError, RequestValidationError, OSError, ClientDisconnect):
-        app.add_exception_handler(kind, _as_status)
+        app.add_exception_handler(kind, partial(_as_status, service.gallery.folder))
     problems: Any = {status: {"model": Problem} for status in (400, 401, 404, 413, 422, 429, 503)}
     app.include_router(data_routes(service), responses=problems)
 
@@ -57,11 +58,12 @@ def create_app(service: Service, token_digest: str) -> FastAPI:
     return app
 
 
-async def _as_status(request: Request, error: Exception) -> Response:
+async def _as_status(folder: Path, request: Request, error: Exception) -> Response:
     if isinstance(error, ValidationError | RequestValidationError):
         first = error.errors()[0]
         return problem(422, f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}")
+    detail = str(error).replace(str(folder), "<gallery>")  # where it lies is not a caller's affair
     if isinstance(error, OSError):  # a shard, the disk, or another writer
         public = request.scope["path"] == "/healthz"
-        return problem(503, "Not ready." if public else str(error), {"Retry-After": "1"})
-    return problem(413 if isinstance(error, TooLargeError) else 422, str(error))
+        return problem(503, "Not ready." if public else detail, {"Retry-After": "1"})
+    return problem(413 if isinstance(error, TooLargeError) else 422, detail)

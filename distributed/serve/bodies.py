@@ -10,7 +10,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 
 from cluster.errors import InputError, require
 from distributed.serve.schemas import MOST_BYTES, MOST_IMAGES
-from reid.data.decode import TooLargeError
+from reid.data.decode import Named, TooLargeError
 
 _FORM = "multipart/form-data"
 
@@ -27,7 +27,7 @@ def at_most(count: int, limit: int, things: str) -> None:
 async def read[J: BaseModel, F: BaseModel](
     request: Request, as_json: type[J], as_form: type[F]
 ) -> J | F:
-    """A form's `image` becomes a list of (file name, content)."""
+    """A form's `image` becomes a list of `Named` files."""
     if not request.headers.get("content-type", "").lower().startswith(_FORM):
         try:
             return as_json.model_validate(orjson.loads(await request.body()))
@@ -43,13 +43,16 @@ async def read[J: BaseModel, F: BaseModel](
             isinstance(value, UploadFile) == (name == "image"),
             "Files go in the field image, and it takes only files: no path or URL is opened.",
         )
-        plain = (value.filename, await value.read()) if isinstance(value, UploadFile) else value
+        plain: Any = value
+        if isinstance(value, UploadFile):
+            plain = Named(value.filename or "image", await value.read())
         if (
             name in as_form.model_fields
             and get_origin(as_form.model_fields[name].annotation) is list
         ):
             fields.setdefault(name, []).append(plain)
         else:
+            require(name not in fields, f"The form has {name} twice.")
             fields[name] = plain
     at_most(len(fields.get("image", ())), MOST_IMAGES, "images")
     return as_form.model_validate(fields)

@@ -5,6 +5,7 @@ import gc
 import os
 import secrets
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,7 +24,7 @@ from distributed.serve.guard import digest
 from distributed.serve.schemas import MOST_WAITING
 from distributed.serve.service import Service
 from distributed.serve.shards import ActorShards
-from reid.data.decode import thumbnail
+from reid.data.decode import Named, thumbnail
 from reid.gallery.gallery import Gallery
 from reid.gallery.shard import UnavailableError
 
@@ -90,7 +91,7 @@ def _stay_on_loopback() -> None:
 class _Job(NamedTuple):
     fingerprint: str
     model: Any  # an object reference, which a replica fetches only once
-    files: Sequence[bytes]
+    files: Sequence[Named]
     modality: str
     thumbnails: bool
 
@@ -110,7 +111,7 @@ class Embedding:
         return await asyncio.to_thread(self._results, jobs)
 
     def _results(self, jobs: list[_Job]) -> list[Any]:
-        """For each job, its embeddings and thumbnails, or its error."""
+        """For each job, its embeddings, thumbnails and whole frames, or its error."""
         try:
             if len({job.fingerprint for job in jobs}) == 1:
                 return self._together(jobs)
@@ -123,10 +124,14 @@ class Embedding:
         if (name := jobs[0].fingerprint) not in self._models:
             self._models = {name: self._load(ray.get(jobs[0].model))}
         counts = [len(job.files) for job in jobs]
-        files = [file for job in jobs for file in job.files]
-        rows = self._models[name].embed_each(files, np.repeat([j.modality for j in jobs], counts))
+        files, frames = [file for job in jobs for file in job.files], list[str]()
+        modalities = np.repeat([job.modality for job in jobs], counts)
+        rows = self._models[name].embed_each(files, modalities, frames=frames)
+        if frames and jobs[1:]:  # their names do not say whose they are
+            return [self._together([job])[0] for job in jobs]
         small = [list(map(thumbnail, job.files)) if job.thumbnails else [] for job in jobs]
-        return list(zip(np.split(rows, np.cumsum(counts)[:-1]), small, strict=True))
+        parts = np.split(rows, np.cumsum(counts)[:-1])
+        return [(*own, frames) for own in zip(parts, small, strict=True)]
 
 
 # Serve is let take more than the guard will, so that it is the guard that answers, with a 429.
@@ -146,20 +151,24 @@ class Ingress:
         self._service = Service(gallery, shards, self._embed, options)
         self._embedding, self._digest, self._stored = embedding, token_digest, dict[str, Any]()
         if gallery.model_folder():
-            gallery.embedder()
+            import_module("reid.models.embedder")
         gc.freeze()  # or each large body sets off collections that walk every imported module
 
     def __serve_build_asgi_app__(self) -> Any:
         self._watcher = asyncio.get_running_loop().create_task(self._service.watch())
         return create_app(self._service, self._digest)
 
+    def status(self) -> tuple[bool, list[str]]:
+        """Whether it is ready, and why its attempts to load have failed."""
+        return self._service.ready, self._service.failures
+
     def check_health(self) -> None:
         if self._watcher.done():  # Serve then replaces this replica
             self._watcher.result()
 
     async def _embed(
-        self, model: "Embedder", files: Sequence[bytes], modality: str, thumbnails: bool
-    ) -> tuple[Floats, list[bytes]]:
+        self, model: "Embedder", files: Sequence[Named], modality: str, thumbnails: bool
+    ) -> tuple[Floats, list[bytes], list[str]]:
         if (name := model.fingerprint) not in self._stored:
             self._stored = {name: ray.put(model.network)}
         try:

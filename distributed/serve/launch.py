@@ -5,19 +5,20 @@ import socket
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
 from ray import serve
+from ray.exceptions import RayError
 from ray.serve.context import _get_global_client
 
-from cluster.errors import InputError, require
+from cluster.errors import CrashError, InputError, require
 from distributed import runtime
 from distributed.serve.deployments import LOGGING, application, token_of
 from reid.gallery.gallery import Gallery
 
 _NAME = "reid"
+_ATTEMPTS = 2
 MOST_SHARDS = 256
 
 
@@ -51,19 +52,22 @@ def serving(
         )
         try:
             arguments = {"gallery": gallery.folder, "shards": shards, "options": options or {}}
-            serve.run(application(arguments), name=_NAME)
-            while not _is_ready(host, port):
-                time.sleep(0.2)
+            _wait_for(serve.run(application(arguments), name=_NAME), gallery.folder)
             yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         finally:
             if runtime.cluster_address():  # embedded Ray ends with this process
                 serve.delete(_NAME)
 
 
-def _is_ready(host: str, port: int) -> bool:
-    connection = HTTPConnection(host, port)
-    try:
-        connection.request("GET", "/healthz")
-        return connection.getresponse().status == 200
-    finally:
-        connection.close()
+def _wait_for(ingress: Any, folder: Path) -> None:
+    """Loading takes as long as it takes, but the same failure would repeat for ever."""
+    while True:
+        try:
+            ready, failures = ingress.status.remote().result()
+        except RayError as error:
+            raise CrashError(f"The service died while loading {folder}: {error}") from error
+        if ready:
+            return
+        if len(failures) >= _ATTEMPTS:
+            raise InputError(f"Cannot load the gallery in {folder}: {failures[-1]}")
+        time.sleep(0.2)

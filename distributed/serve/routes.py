@@ -1,6 +1,5 @@
 """The data routes. Each parses, makes one call of the library, and returns its result."""
 
-import hashlib
 from typing import Annotated, Any
 
 import orjson
@@ -10,6 +9,7 @@ from cluster.errors import require
 from distributed.serve import bodies, schemas
 from distributed.serve.bodies import at_most
 from distributed.serve.service import Service
+from reid.data.decode import frames_warning
 
 _SEARCHES = schemas.EmbeddingSearch, schemas.ImageSearch
 _ADDITIONS = schemas.EmbeddingAddition, schemas.ImageAddition
@@ -25,9 +25,9 @@ def data_routes(service: Service) -> APIRouter:
         """Search the whole gallery, or what `where` leaves. `modality` is the queries'."""
         body = await bodies.read(request, *_SEARCHES)
         if isinstance(body, schemas.ImageSearch):
-            queries, _, model = await service.embed([data for _, data in body.image], body.modality)
+            queries, _, frames, model = await service.embed(body.image, body.modality)
         else:
-            queries, model = body.embeddings, body.model
+            queries, frames, model = body.embeddings, [], body.model
         at_most(len(queries), schemas.MOST_QUERIES, "queries")
         at_most(len(queries) * body.top, schemas.MOST_HITS, "hits in all")
         answers = await call(
@@ -38,37 +38,36 @@ def data_routes(service: Service) -> APIRouter:
             model=model,
             **service.options.get(body.ranker, {}),
         )
-        results = {"results": [answer.as_dict() for answer in answers]}
+        results = {"results": [answer.as_dict() for answer in answers], **_warnings(frames)}
         return Response(orjson.dumps(results), media_type="application/json")
 
     @router.post("/images", openapi_extra=bodies.described(*_ADDITIONS))
     async def add(request: Request) -> dict[str, list[str]]:
-        """Add records, all or none. One with an id that is already here replaces it."""
+        """Add records, all or none. An id that is given replaces; a file's name never does."""
         body = await bodies.read(request, *_ADDITIONS)
         if isinstance(body, schemas.EmbeddingAddition):
             at_most(len(body.embeddings), schemas.MOST_RECORDS, "records")
             await call(gallery.add, **dict(body))
             return {"ids": list(map(str, body.ids))}
         require(len(body.id) in (0, len(body.image)), "Give an id for each image, or none.")
-        names, files = zip(*body.image, strict=True)
-        embeddings, thumbnails, model = await service.embed(files, body.modality, thumbnails=True)
-        ids = body.id or await call(unused_ids, names, thumbnails)
+        embeddings, thumbnails, frames, model = await service.embed(body.image, body.modality, True)
         given = {"people": body.person, "cameras": body.camera, "times": body.time}
         facts = {name: cells if cells[1:] else cells[0] for name, cells in given.items() if cells}
-        await call(
-            gallery.add, ids, embeddings, body.modality, **facts, thumbnails=thumbnails, model=model
+        added = await call(
+            gallery.add,
+            *(body.id or [file.name for file in body.image], embeddings, body.modality),
+            **facts,
+            thumbnails=thumbnails,
+            model=model,
+            replace=bool(body.id),
         )
-        return {"ids": ids}
-
-    def unused_ids(names: list[str], thumbnails: list[bytes]) -> list[str]:
-        """The files' names, marked where one is taken: an upload replaces only what it names."""
-        ids: list[str] = []
-        for name, small in zip(names, thumbnails, strict=True):
-            taken = (
-                not name or name in ids or (name in gallery and gallery.thumbnail(name) != small)
+        warnings = _warnings(frames)
+        if added.disputed:
+            warnings.setdefault("warnings", []).append(
+                f"{added.disputed} pictures were there already, with another person, camera, time "
+                "or modality, and are unchanged. Give their ids to replace them."
             )
-            ids.append(f"{name}~{hashlib.sha256(small).hexdigest()[:12]}" if taken else name)
-        return ids
+        return {"ids": added.ids, **warnings}
 
     @router.get("/images/{id:path}", response_model=schemas.Record)
     async def read(id: str) -> Any:
@@ -111,6 +110,10 @@ def data_routes(service: Service) -> APIRouter:
         return await call(gallery.stats) | {"shards": service.shards}
 
     return router
+
+
+def _warnings(frames: list[str]) -> dict[str, list[str]]:
+    return {"warnings": [frames_warning(frames)]} if frames else {}
 
 
 def _found(value: Any) -> Any:

@@ -124,6 +124,7 @@ class Answer(BaseModel):
 
 class Results(BaseModel):
     results: list[Answer]
+    warnings: list[str] = []
 
 
 class Problem(BaseModel):

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
-from cluster.errors import InputError
 from cluster.vectors import Floats
+from reid.data.decode import Named
 from reid.gallery.gallery import Gallery
 from reid.gallery.shard import UnavailableError
 
@@ -18,10 +18,13 @@ logger = logging.getLogger(__name__)
 class Embedded(NamedTuple):
     embeddings: Any
     thumbnails: list[bytes]
+    frames: list[str]
     model: str | None
 
 
-Embed = Callable[[Any, Sequence[bytes], str, bool], Awaitable[tuple[Floats, list[bytes]]]]
+Embed = Callable[
+    [Any, Sequence[Named], str, bool], Awaitable[tuple[Floats, list[bytes], list[str]]]
+]
 """Takes an `Embedder`, images' files, their modality, and whether thumbnails are wanted."""
 
 
@@ -33,6 +36,7 @@ class Service:
     ) -> None:
         self.gallery, self.shards, self.options, self._embed = gallery, shards, options, embed
         self.ready, self.records = False, 0
+        self.failures: list[str] = []  # the last few causes, since it was last ready
         self._thread = ThreadPoolExecutor(1)  # the gallery does one thing at a time
 
     async def call[T](self, method: Callable[..., T], *arguments: Any, **options: Any) -> T:
@@ -48,7 +52,7 @@ class Service:
         return await self._in_thread(when_ready)
 
     async def embed(
-        self, files: Sequence[bytes], modality: str, thumbnails: bool = False
+        self, files: Sequence[Named], modality: str, thumbnails: bool = False
     ) -> Embedded:
         model = await self.call(self.gallery.embedder)
         return Embedded(*await self._embed(model, files, modality, thumbnails), model.fingerprint)
@@ -60,13 +64,19 @@ class Service:
         """For ever: load what is missing, follow other writers, and apply the retention period."""
         while True:
             try:
-                await self._in_thread(self.gallery.check)
+                await self._in_thread(self._load)
                 self.records = await self._in_thread(partial(len, self.gallery))
-                self.ready = True
-            except (OSError, InputError) as error:
+                self.ready, self.failures = True, []
+            except Exception as error:
                 self.ready = False
+                self.failures = [*self.failures[-9:], str(error) or repr(error)]
                 logger.warning("Not ready: %s", error)
             await asyncio.sleep(seconds)
+
+    def _load(self) -> None:
+        self.gallery.check()
+        if self.gallery.model_folder():
+            self.gallery.embedder()
 
     def _require_ready(self) -> None:
         if not self.ready:

@@ -10,8 +10,9 @@ import typer
 from cluster.errors import require
 from reid.cli import gallery, searching
 from reid.cli.options import DATA, MODEL, AsJson, RankerConfig, Variant
+from reid.cli.parsing import App
 
-app = typer.Typer(
+app = App(
     help="Find the same person across visible and infrared cameras, learning with no labels.",
     no_args_is_help=True,
     add_completion=False,
@@ -50,8 +51,8 @@ def check(
         from reid.data.readers import read_dataset
         from reid.evaluation import check as library
 
-        found = library.check(read_dataset(data, variant), progress)
-        print(json.dumps(found, indent=2)) if as_json else print_findings(found)
+        found = library.check(dataset := read_dataset(data, variant), progress)
+        print(json.dumps(found, indent=2)) if as_json else print_findings(found, dataset)
 
 
 @app.command()

@@ -3,11 +3,12 @@
 from typing import Any
 
 from reid.cli.console import printable
+from reid.data.table import Dataset
 
 _SHOWN = 10
 
 
-def print_findings(found: dict[str, Any]) -> None:
+def print_findings(found: dict[str, Any], dataset: Dataset) -> None:
     print("{images} images of {people} named people, laid out as {layout}.".format(**found))
     for name in ("counts", "published"):
         if rows := found[name]:
@@ -22,7 +23,13 @@ def print_findings(found: dict[str, Any]) -> None:
         "Unreadable files": found["unreadable"],
         "Sets of identical files": [" = ".join(paths) for paths in found["duplicates"]],
         "People in both training and test": found["people_in_training_and_test"],
-        **{f"Queries with no match in {k}": v for k, v in found["queries_with_no_match"].items()},
+        "Whole frames, by their shape": found["whole_frames"],
+        "Pictures left out": found["left_out"],
+        **{
+            f"Queries with no match that counts in {setting}": list(map(dataset.place, paths))
+            for setting, paths in found["queries_with_no_match"].items()
+        },
+        **{f"Refused by reid {verb}": causes for verb, causes in found["refused"].items()},
     }
     print()
     for title, items in problems.items():

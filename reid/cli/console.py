@@ -12,7 +12,7 @@ import rich.progress
 import rich.table
 from rich.console import Console
 
-from cluster.errors import InputError
+from cluster.errors import CrashError, InputError
 from reid.progress import Progress
 
 if TYPE_CHECKING:
@@ -43,6 +43,9 @@ def command() -> Iterator[Progress]:
     except (InputError, OSError) as error:
         log.print(f"Error: {error}", style="red")
         sys.exit(2)
+    except CrashError as error:
+        log.print(f"Error: {error}", style="red")
+        sys.exit(1)
     except KeyboardInterrupt:
         log.print("Stopped.")
         sys.exit(130)
@@ -103,9 +106,15 @@ def print_result(result: Mapping[str, Any], summary: str, as_json: bool) -> None
 
 def print_rows(rows: Sequence[Any]) -> None:
     """Named tuples under their field names, separated by tabs."""
+    from reid.data.times import iso
+
+    def shown(field: str, cell: Any) -> str:
+        if isinstance(cell, float):
+            return iso(cell) if field == "time" else f"{cell:.4f}"
+        return "-" if cell is None else printable(str(cell))
+
     for row in [rows[0]._fields, *rows] if rows else ():
-        cells = (f"{cell:.4f}" if isinstance(cell, float) else cell for cell in row)
-        print("\t".join("-" if cell is None else printable(str(cell)) for cell in cells))
+        print("\t".join(map(shown, rows[0]._fields, row)))
 
 
 def printable(text: str) -> str:

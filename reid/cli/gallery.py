@@ -9,13 +9,14 @@ import typer
 
 from cluster.errors import require
 from reid.cli.options import DATA, MODEL, AsJson, GalleryFolder, Variant
+from reid.cli.parsing import App
 from reid.progress import Progress
 
 if TYPE_CHECKING:
     from reid.data.table import Dataset
     from reid.gallery.gallery import Gallery
 
-app = typer.Typer(help="Fill a gallery, and look after it.", no_args_is_help=True)
+app = App(help="Fill a gallery, and look after it.", no_args_is_help=True)
 
 _MOSTLY_ALONE = 0.8  # blocks per record
 
@@ -54,9 +55,12 @@ def add(
     modality: Modality = None,
     split: Split = None,
     variant: Variant = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace the records that have these paths.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Add images, all or none. A record's id is its path within DATA; the same id replaces."""
+    """Add images, all or none. A record's id is its path within DATA, marked if that is taken."""
     from reid.cli import console
 
     with console.command() as progress:
@@ -71,17 +75,26 @@ def add(
             dataset = _chosen(data, variant, modality=modality, split=split)
             require(model or folder.exists(), "A new gallery needs --model.")
         with Gallery.open(folder) as gallery:
-            before = len(gallery)
             if dataset:
-                images.add_dataset(gallery, dataset, embedder or gallery.embedder(), progress)
-            added = len(dataset) if dataset else parquet.add_file(gallery, data, embedder)
+                embedder = embedder or gallery.embedder()
+                added = images.add_dataset(gallery, dataset, embedder, progress, replace=replace)
+            else:
+                added = parquet.add_file(gallery, data, embedder, replace=replace)
             stats = gallery.stats()
+        counts = {name: count for name, count in added._asdict().items() if name != "ids"}
         console.print_result(
-            {"added": added, "replaced": before + added - stats["records"], **stats},
-            "Added {added} records, of which {replaced} replaced others. The gallery has {records} "
-            "in {blocks} blocks.",
+            {"added": len(added.ids) - added.unchanged, **counts, **stats},
+            "Added {added} records: {replaced} replaced others, and {renamed} got a mark after a "
+            "name that was taken. {unchanged} were there already. The gallery has {records} in "
+            "{blocks} blocks.",
             as_json,
         )
+        if added.disputed:
+            console.log.print(
+                f"{added.disputed} pictures that were there already have another person, camera, "
+                "time or modality in DATA. They are unchanged: --replace takes DATA's.",
+                style="yellow",
+            )
         if stats["blocks"] > _MOSTLY_ALONE * stats["records"] and stats["records"] > 1:
             console.log.print(
                 "Nearly every image is a block of its own, so block reasoning can add little. That "

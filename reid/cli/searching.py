@@ -38,6 +38,7 @@ def search(
         filters: dict[str, Any] = {}
         for key, _, value in (condition.partition("=") for condition in where or ()):
             require(value, f"--where takes KEY=VALUE, such as camera=gate, not {key!r}.")
+            require(key == "camera" or key not in filters, f"--where has {key} twice.")
             filters[key] = [*filters.get(key, ()), value] if key == "camera" else value
         require(
             not picture or picture.resolve() not in {image.resolve() for image in images},

@@ -16,7 +16,7 @@ from cluster.errors import InputError, require
 from cluster.shards import chunks
 from cluster.vectors import Floats, Ints, numbered
 from reid.data.colour import colour_histograms
-from reid.data.decode import Pixels, channels, decode, in_parallel
+from reid.data.decode import Pixels, channels, decode, frames_warning, in_parallel
 from reid.data.table import Dataset
 from reid.progress import Progress, silent
 
@@ -98,10 +98,11 @@ def cache_images(
 ) -> CachedImages:
     """Decode the rows of one modality into `folder`. Unreadable images are named and left out."""
     shape = (*size, channels(modality))
+    frames: list[str] = []
 
     def attempt(file: Path) -> Pixels | InputError:
         try:
-            return decode(file, modality, *size)
+            return decode(file, modality, *size, frames)
         except InputError as error:
             return error
 
@@ -121,6 +122,8 @@ def cache_images(
         require(hashes, f"None of the {len(own)} {modality} images can be read. {faults[0]}")
         named = "".join(f"\n  {fault}" for fault in faults)
         logger.warning("Left out %d of %d %s images:%s", len(faults), len(own), modality, named)
+    if frames:
+        logger.warning("%s", frames_warning(frames))
 
     rows = np.array(sorted(hashes, key=hashes.__getitem__))
     camera = numbered(dataset.codes("camera")[own[rows]])

@@ -4,24 +4,45 @@ import io
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from cluster.errors import InputError
 from cluster.shards import blocks
+from reid.data.levels import eight_bits
+from reid.data.names import path_text
 from reid.data.table import INFRARED
 
-Source = str | Path | bytes | Image.Image | NDArray[Any]
+
+class Named(NamedTuple):
+    """An image that is not in a file, and what to call it in a message."""
+
+    name: str
+    content: bytes | Image.Image | NDArray[Any]
+
+
+Source = str | Path | bytes | Image.Image | NDArray[Any] | Named
 Pixels = NDArray[np.uint8]
 
 MAX_PIXELS = 40_000_000
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF", "HEIF")
+_FAINTEST = 4  # grey levels, from the darkest pixel to the brightest
+_LEAST_FRAME_WIDTH, _MOST_CROP_PIXELS = 160, 2_000_000
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class TooLargeError(InputError):
@@ -32,80 +53,126 @@ def channels(modality: str) -> int:
     return 1 if modality == INFRARED else 3
 
 
-def decode(source: Source, modality: str, height: int, width: int) -> Pixels:
-    """An image as (height, width, channels) bytes: RGB if visible, and one channel if infrared.
+def decode(
+    source: Source, modality: str, height: int, width: int, frames: list[str] | None = None
+) -> Pixels:
+    """A person as (height, width, channels) bytes: RGB if visible, and one channel if infrared.
+
+    Args:
+        frames: Gets the image's name if it looks like a whole frame.
 
     Raises:
-        InputError: The image is missing, damaged, or larger than `MAX_PIXELS`.
+        InputError: The image is missing, damaged, blank, or larger than `MAX_PIXELS`.
     """
-    with _opened(source, "L" if modality == INFRARED else "RGB") as image:
-        resized = image.resize((width, height), Image.Resampling.BICUBIC)
+    image = opened(source, "L" if modality == INFRARED else "RGB")
+    wide = image.width > image.height and image.width >= _LEAST_FRAME_WIDTH
+    if frames is not None and (wide or image.width * image.height > _MOST_CROP_PIXELS):
+        frames.append(name_of(source))
+    resized = image.resize((width, height), Image.Resampling.BICUBIC)
+    if np.ptp(np.reshape(resized.getextrema(), (-1, 2)), axis=1).max() < _FAINTEST:
+        raise InputError(f"Cannot use {name_of(source)}: it is blank, with nobody in it.")
     return np.asarray(resized).reshape(height, width, -1)
+
+
+def frames_warning(frames: Sequence[str]) -> str:
+    others = f", and {len(frames) - 1} more" if frames[1:] else ""
+    return (
+        f"This looks like a whole frame: {min(frames)}{others}. reid does not find people in a "
+        "frame, so crop each image to one person."
+    )
 
 
 def thumbnail(source: Source, height: int = 256, width: int = 256) -> bytes:
     """A JPEG no larger than this, with none of the original's metadata."""
-    with _opened(source, "RGB") as image:
-        image.info.clear()
-        image.thumbnail((width, height))
-        image.save(buffer := io.BytesIO(), "JPEG", quality=92, subsampling=0)
+    image = opened(source, "RGB")
+    image.info.clear()
+    image.thumbnail((width, height))
+    image.save(buffer := io.BytesIO(), "JPEG", quality=92, subsampling=0)
     return buffer.getvalue()
 
 
-def verify(source: Source) -> None:
-    """Raise what `decode` would."""
-    with _opened(source, "L"):
-        pass
-
-
-@contextmanager
-def _opened(source: Source, mode: str) -> Iterator[Image.Image]:
+def opened(source: Source, mode: str) -> Image.Image:
     """An upright 8-bit copy."""
+    content = source.content if isinstance(source, Named) else source
     try:
-        if isinstance(source, str | Path | bytes):
-            # Given a name instead, Pillow maps the file, and then garbles a rotated grey TIFF.
-            file = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
-            with file, Image.open(file, formats=_FORMATS) as image:
-                yield _plain(image, mode)
-        elif isinstance(source, Image.Image):
-            yield _plain(source, mode)
-        else:
-            array = np.asarray(source)
-            array = array[..., 0] if array.shape[2:] == (1,) else array
-            yield _plain(
-                Image.fromarray(array if array.dtype == np.uint8 else _stretch(array)), mode
-            )
+        with ExitStack() as stack:
+            if isinstance(content, str | Path | bytes):
+                # Given a name instead, Pillow maps the file, and then garbles a rotated grey TIFF.
+                file: Any = (
+                    io.BytesIO(content)
+                    if isinstance(content, bytes)
+                    else stack.enter_context(Path(content).open("rb"))
+                )
+                content = Image.open(file, formats=_FORMATS)
+            elif not isinstance(content, Image.Image):
+                content = _from_array(np.asarray(content))
+            image = _upright(content)
+            if "A" in image.mode and not image.getchannel("A").getbbox():
+                raise ValueError("it is wholly transparent")
+            return image.convert(mode)
     except Image.DecompressionBombError as error:
         raise TooLargeError(
-            f"Cannot read {_name(source)}: it exceeds the limit of {MAX_PIXELS} pixels."
+            f"Cannot read {name_of(source)}: it exceeds the limit of {MAX_PIXELS} pixels."
         ) from error
-    except (OSError, ValueError, TypeError, SyntaxError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # a decoder may raise anything for a damaged file
         unknown = isinstance(error, UnidentifiedImageError)
         cause = f"it is empty, or not {', '.join(_FORMATS)}." if unknown else error
-        raise InputError(f"Cannot read {_name(source)}: {cause}") from error
+        raise InputError(f"Cannot read {name_of(source)}: {cause}") from error
 
 
-def _name(source: Source) -> str:
-    return str(source) if isinstance(source, str | Path) else "an image"
+def name_of(source: Source) -> str:
+    if isinstance(source, Named):
+        return source.name
+    return path_text(source) if isinstance(source, str | Path) else "an image"
 
 
-def _plain(image: Image.Image, mode: str) -> Image.Image:
+def _from_array(values: NDArray[Any]) -> Image.Image:
+    values = values[..., 0] if values.shape[2:] == (1,) else values
+    return Image.fromarray(values if values.dtype == np.uint8 else eight_bits(values))
+
+
+def _upright(image: Image.Image) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_stretch(np.asarray(image)))
-    return image if image.mode == mode else image.convert(mode)
+    if (values := _deep_channels(image)) is None:
+        image.load()  # a TIFF turns itself, and drops the tag
+        values = np.asarray(image) if image.mode.startswith(("I", "F")) else None
+    # Pillow's own `exif_transpose` writes every tag out again, and fails on any that is mistyped.
+    tag = image.getexif().get(ExifTags.Base.Orientation) or 1
+    turn = _UPRIGHT.get(tag[0] if isinstance(tag, bytes | tuple) else int(tag))
+    image = image if values is None else _from_array(values)
+    return image if turn is None else image.transpose(turn)
 
 
-def _stretch(values: NDArray[Any]) -> Pixels:
-    """Spread 16-bit or float values over 8 bits: thermal cameras use a sliver of their range."""
-    finite = values[np.isfinite(values)]
-    if not finite.size:
-        raise ValueError("it has no finite pixel")
-    low, high = np.percentile(finite.astype(np.float64), (0.1, 99.9))  # ignores dead pixels
-    scaled = (np.nan_to_num(values, nan=low).clip(low, high) - low) * (255 / ((high - low) or 1))
-    return np.asarray(scaled.round(), np.uint8)
+def _deep_channels(image: Any) -> NDArray[Any] | None:
+    """The values of a file with several 16-bit channels, of which Pillow keeps the high bytes."""
+    if image.mode.startswith("I") or not getattr(image, "tile", None):
+        return None
+    if image.format == "PPM" and image.tile[0].codec_name != "raw" and image.tile[0].args[1] > 255:
+        raise ValueError("a 16-bit colour PPM would lose detail. Save it as PNG or TIFF")
+    bits = image.tag_v2.get(ExifTags.Base.BitsPerSample, ()) if image.format == "TIFF" else ()
+    if 16 not in bits and not (image.format == "PNG" and ";16" in image.tile[0].args):
+        return None
+    import imagecodecs  # few files need it
+
+    image.fp.seek(0)
+    if image.format == "PNG":
+        return imagecodecs.png_decode(image.fp.read())
+    values = imagecodecs.tiff_decode(image.fp.read(), index=0)
+    in_planes = image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
+    return np.moveaxis(values, 0, -1) if in_planes else values
+
+
+def _open_heif(file: Any, name: Any) -> Any:
+    from pillow_heif import HeifImageFile  # likewise
+
+    return HeifImageFile(file, name)
+
+
+if "HEIF" not in Image.OPEN:
+    Image.register_open("HEIF", _open_heif, lambda start: start[4:8] == b"ftyp")
 
 
 def in_parallel[T](work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:

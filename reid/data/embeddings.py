@@ -37,7 +37,12 @@ def model_of(file: Path) -> str | None:
 
 def read_paths(file: Path) -> pa.ChunkedArray:
     paths = pq.read_table(file, columns=["path"])["path"]
-    return pc.replace_substring(paths.cast(pa.string()), "\\", "/")
+    return comparable(pc.replace_substring(paths.cast(pa.string()), "\\", "/"))
+
+
+def comparable(paths: pa.ChunkedArray) -> pa.ChunkedArray:
+    """In one Unicode form: macOS and Linux store an accent differently."""
+    return pc.utf8_normalize(paths, "NFD")
 
 
 def read_embeddings(file: Path, dataset: Dataset) -> Floats:
@@ -50,7 +55,7 @@ def read_embeddings(file: Path, dataset: Dataset) -> Floats:
             f"{file} needs the columns path and embedding; it has {', '.join(names)}.",
         )
         paths = read_paths(file)
-        places = pc.index_in(dataset.table["path"], paths)
+        places = pc.index_in(comparable(dataset.table["path"]), paths)
         if places.null_count:
             absent = dataset.table["path"].filter(places.is_null())[0]
             raise InputError(

@@ -1,7 +1,7 @@
 """The one image table that every source becomes."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cluster.errors import require
+from cluster.errors import InputError, require
+from reid.data.names import LONGEST_TEXT, STRANGER, files_of
+from reid.data.times import seconds
 
 VISIBLE, INFRARED = MODALITIES = ("visible", "infrared")
 MODALITY_NAMES = {
@@ -39,12 +41,16 @@ class Dataset:
         root: The folder that paths are relative to.
         layout: The reader that made the table, which also names its evaluation protocol.
         variant: Which form of the layout was read, such as RegDB's trial.
+        row_numbers: By path, where the images came from a table.
+        left_out: The paths of pictures that are not in the table.
     """
 
     root: Path
     table: pa.Table
     layout: str
     variant: str | None = None
+    row_numbers: Mapping[str, int] = field(default_factory=dict, repr=False)
+    left_out: tuple[str, ...] = field(default=(), repr=False)
 
     @classmethod
     def of(
@@ -63,19 +69,48 @@ class Dataset:
         """Whether every row has a value in this column."""
         return name in self.table.column_names and not self.table[name].null_count
 
+    def lacking(self, name: str) -> list[str]:
+        """The `place` of each row that has no value in this column, if any other has."""
+        missing = self.codes(name) < 0
+        return [] if missing.all() else list(map(self.place, self.column("path")[missing]))
+
+    def bad_cells(self) -> list[str]:
+        """What a gallery would refuse, each with its row."""
+        faults, paths = [], self.table["path"].to_pylist()
+        for name in sorted({"path", "person", "camera", "time"} & set(self.table.column_names)):
+            for path, cell in zip(paths, self.table[name].to_pylist(), strict=True):
+                try:
+                    require(len(str(cell)) <= LONGEST_TEXT, f"{name} is too long.")
+                    if name == "time":
+                        seconds(cell)
+                except InputError as error:
+                    faults.append(f"{self.place(path)}: {error}")
+        return faults
+
+    def place(self, path: str) -> str:
+        """An image, as a user finds it."""
+        return f"{path} (row {self.row_numbers[path]})" if path in self.row_numbers else path
+
     def column(self, name: str) -> NDArray[Any]:
         return np.asarray(self.table[name].to_numpy())
 
     def codes(self, name: str) -> NDArray[np.int64]:
-        """A column as numbers from 0, in the order of its values; -1 where there is none."""
+        """A column as numbers from 0, in the order of its values; -1 where there is none.
+
+        Each stranger is another person.
+        """
         if name not in self.table.column_names:
             return np.full(len(self), -1)
         known, codes = np.asarray(self.table[name].is_valid()), np.full(len(self), -1)
         codes[known] = np.unique(self.table[name].drop_null().to_numpy(), return_inverse=True)[1]
+        if name == "person":
+            strangers = self.column(name) == STRANGER
+            codes[strangers] = codes.max(initial=0) + 1 + np.arange(np.count_nonzero(strangers))
+            codes[known] = np.unique(codes[known], return_inverse=True)[1]
         return codes
 
     def files(self) -> list[Path]:
-        return [self.root / path for path in self.table["path"].to_pylist()]
+        return files_of(self.root, self.table["path"].to_pylist())
 
     def take(self, rows: NDArray[Any]) -> "Dataset":
         """The rows at these indices, or where this mask is true."""

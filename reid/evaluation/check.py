@@ -2,18 +2,23 @@
 
 import hashlib
 from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cluster.errors import InputError
-from reid.data.decode import in_parallel, verify
+from reid.config import TrainConfig
+from reid.data.decode import decode, in_parallel
+from reid.data.names import STRANGER
+from reid.data.selection import training_rows
 from reid.data.table import INFRARED, VISIBLE, Dataset
 from reid.evaluation import protocols
 from reid.evaluation.metrics import Identities
 from reid.progress import Progress, silent
 
+_SIZE = 96, 48
 # Images by split and modality, as each benchmark's authors give them.
 _PUBLISHED: dict[tuple[str, str | None], dict[tuple[str, str], int]] = {
     ("sysu", None): {
@@ -49,20 +54,23 @@ def check(dataset: Dataset, progress: Progress = silent) -> dict[str, Any]:
     split, modality, camera = (
         columns.get(name, unknown) for name in ("split", "modality", "camera")
     )
-    unreadable, copies = [], defaultdict(list)
-    for done, found in enumerate(in_parallel(_inspect, dataset.files())):
+    unreadable, copies, frames = [], defaultdict(list), list[str]()
+    files = list(zip(dataset.files(), modality, strict=True))
+    for done, found in enumerate(in_parallel(partial(_inspect, frames), files)):
         if isinstance(found, InputError):
-            unreadable.append(str(found))
+            number = dataset.row_numbers.get(columns["path"][done])
+            unreadable.append(f"Row {number}: {found}" if number else str(found))
         else:
             copies[found].append(columns["path"][done])
         progress("Reading images", done + 1, len(dataset))
     sizes, layout = Counter(zip(split, modality, strict=True)), dataset.layout
     published = _PUBLISHED.get((layout, dataset.variant)) or _PUBLISHED.get((layout, None), {})
     counts = Counter(zip(split, modality, camera, strict=True))
+    unmatched, refused_in_scoring = _scoring(dataset.for_testing())
     return {
         "layout": layout,
         "images": len(dataset),
-        "people": len(set(columns.get("person", ())) - {None}),
+        "people": len(set(columns.get("person", ())) - {None, STRANGER}),
         "counts": [
             dict(zip(("split", "modality", "camera", "images"), (*key, counts[key]), strict=True))
             for key in sorted(counts, key=str)
@@ -74,13 +82,21 @@ def check(dataset: Dataset, progress: Progress = silent) -> dict[str, Any]:
         "unreadable": unreadable,
         "duplicates": [paths for paths in copies.values() if len(paths) > 1],
         "people_in_training_and_test": _people_in_both(dataset),
-        "queries_with_no_match": _unmatched(dataset.for_testing()),
+        "whole_frames": sorted(frames),
+        "left_out": list(dataset.left_out),
+        "queries_with_no_match": unmatched,
+        "refused": {
+            "train": _refused_in_training(dataset),
+            "evaluate": refused_in_scoring,
+            "gallery add": dataset.bad_cells(),
+        },
     }
 
 
-def _inspect(file: Path) -> bytes | InputError:
+def _inspect(frames: list[str], image: tuple[Path, str]) -> bytes | InputError:
+    file, modality = image
     try:
-        verify(file)
+        decode(file, modality, *_SIZE, frames)
     except InputError as error:
         return error
     with file.open("rb") as content:
@@ -94,16 +110,28 @@ def _people_in_both(dataset: Dataset) -> list[str]:
         set(part.table["person"].to_pylist())
         for part in (dataset.for_training(), dataset.for_testing())
     )
-    return sorted(map(str, set.intersection(*sides) - {None}))
+    return sorted(map(str, set.intersection(*sides) - {None, STRANGER}))
 
 
-def _unmatched(test: Dataset) -> dict[str, list[str]]:
-    """By setting, the queries of its first trial that scoring would skip."""
+def _refused_in_training(dataset: Dataset) -> list[str]:
+    try:
+        training_rows(dataset, TrainConfig())
+    except InputError as error:
+        return [str(error)]
+    return []
+
+
+def _scoring(test: Dataset) -> tuple[dict[str, list[str]], list[str]]:
+    """By setting, the queries of its first trial that scoring would skip; and why it would stop."""
+    if test.codes("person").max(initial=-1) < 0:
+        return {}, []  # it is not meant to be scored
     try:
         settings = protocols.settings(test)
-    except InputError:
-        return {}
-    paths, found = test.column("path"), {}
+    except InputError as error:
+        columns = "person", "camera"
+        empty = [f"{place} has no {name}." for name in columns for place in test.lacking(name)]
+        return {}, [str(error), *empty]
+    paths, found, refused = test.column("path"), {}, []
     person, camera = test.codes("person"), protocols.cameras(test)
     for name, protocol, (trial, *_) in settings:
         people = person[trial.query], person[trial.gallery]
@@ -115,4 +143,6 @@ def _unmatched(test: Dataset) -> dict[str, list[str]]:
         ]
         if any(lonely):
             found[name] = paths[trial.query[np.array(lonely)]].tolist()
-    return found
+        if all(lonely):
+            refused.append(f"No query in {name} has a match that the {protocol} protocol counts.")
+    return found, refused

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from cluster.errors import InputError, require
 from cluster.vectors import Floats, Ints, canonical_order, unit_rows
-from reid.data.embeddings import read_embeddings, read_paths
+from reid.data.embeddings import comparable, read_embeddings, read_paths
 from reid.data.readers import read_dataset
 from reid.data.table import Dataset
 from reid.evaluation import protocols
@@ -168,7 +168,7 @@ def evaluate(
     test, given = dataset.for_testing(), dict(options or {})
     settings = protocols.settings(test, Path(official_draw) if official_draw else None)
     if "all" in rankers:
-        cameras = test.has("camera") and test.codes("camera").any()
+        cameras = np.ptp(test.codes("camera")) > 0
         rankers = [name for name in RANKERS if cameras or name not in ("ca_jaccard", "gcr")]
     for name in given:
         require(name in rankers, f"Settings were given for {name}, which is not among the rankers.")
@@ -185,7 +185,8 @@ def _head_from_training_rows(file: Path, dataset: Dataset) -> Head | None:
     if not dataset.has("split"):
         return None
     training = dataset.for_training()
-    training = training.take(np.asarray(pc.is_in(training.table["path"], read_paths(file))))
+    listed = pc.is_in(comparable(training.table["path"]), read_paths(file))
+    training = training.take(np.asarray(listed))
     if not len(training):
         return None
     facts = {name: training.codes(name) for name in ("modality", "camera")}

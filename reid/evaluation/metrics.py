@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from cluster.errors import InputError, require
 from cluster.shards import in_threads
 from cluster.vectors import Floats, Ints, numbered, per_row
+from reid.data.names import STRANGER_MARKS, plain_name
 
 RANKS = (1, 5, 10, 20)
 
@@ -82,6 +83,8 @@ class Identities(NamedTuple):
             camera = camera.astype(float).astype(np.int64)
         else:
             camera = numbered(camera)
+        stranger = np.isin(person.astype(str), STRANGER_MARKS)
+        person = np.where(stranger, len(person) + np.arange(len(person)), numbered(person))
         person = numbered(person)
         cut = shape[0]
         return cls(person[:cut], person[cut:], camera[:cut], camera[cut:], rule)
@@ -93,7 +96,14 @@ class Identities(NamedTuple):
 
 def _joined(shape: tuple[int, ...], sides: tuple[Any, Any], name: str) -> NDArray[Any]:
     named = zip(sides, shape, ("query", "gallery"), strict=True)
-    return np.concatenate([per_row(side, size, f"{role}_{name}") for side, size, role in named])
+    values = np.concatenate([per_row(side, size, f"{role}_{name}") for side, size, role in named])
+    if values.dtype.kind in "iu":
+        return values
+    require(
+        all(value is not None and value == value for value in values.tolist()),
+        f"A {name} is None or NaN. Give every one; a stranger's person is -1.",
+    )
+    return values if values.dtype.kind == "f" else np.array([plain_name(str(v)) for v in values])
 
 
 def score(
@@ -108,6 +118,7 @@ def score(
 
     Args:
         protocol: "sysu", "market", "llcm" or "plain", which needs no cameras.
+        gallery_person: -1 marks a stranger, who matches nobody; likewise in `query_person`.
 
     Raises:
         InputError: A distance is NaN, the shapes disagree, or no query has a valid match.

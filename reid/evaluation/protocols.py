@@ -10,6 +10,7 @@ import numpy as np
 
 from cluster.errors import InputError, require
 from cluster.vectors import Ints
+from reid.data.names import STRANGER
 from reid.data.table import INFRARED, MODALITIES, VISIBLE, Dataset
 
 TRIALS = 10
@@ -37,6 +38,7 @@ def settings(test: Dataset, official_draw: Path | None = None) -> list[Setting]:
         official_draw: SYSU-MM01's `rand_perm_cam.mat`, to use in place of the community's draw.
     """
     require(len(test), f"{test.root} has no test images: no split is test, query or gallery.")
+    _require_all(test, "person", f"Write {STRANGER} for a stranger, who is in no other image.")
     require(
         test.has("person"),
         f"Scoring needs a person for every test image, and {test.root} does not give them. List "
@@ -57,9 +59,17 @@ def settings(test: Dataset, official_draw: Path | None = None) -> list[Setting]:
 
 def cameras(test: Dataset) -> Ints | None:
     """SYSU-MM01's rule names cameras by number; elsewhere they only need to differ."""
-    if not test.has("camera"):
+    if test.codes("camera").max(initial=-1) < 0:
         return None
     return test.column("camera") if test.layout == "sysu" else test.codes("camera")
+
+
+def _require_all(test: Dataset, column: str, advice: str) -> None:
+    if places := test.lacking(column):
+        raise InputError(
+            f"Scoring needs the {column} of every test image, and {len(places)} have none, such as "
+            f"{places[0]}. {advice}"
+        )
 
 
 def _rows(test: Dataset, column: str, *values: object) -> Ints:
@@ -68,7 +78,10 @@ def _rows(test: Dataset, column: str, *values: object) -> Ints:
 
 def _groups(test: Dataset, rows: Ints, *columns: str) -> dict[tuple[int, ...], list[int]]:
     """`rows` grouped by the columns' values, ascending, each group in order of file name."""
-    keys = zip(*(test.column(name)[rows].tolist() for name in (*columns, "path")), strict=True)
+    values = {name: test.column(name) for name in (*columns, "path")}
+    if test.layout == "table":  # where there may be strangers
+        values["person"] = test.codes("person")
+    keys = zip(*(column[rows].tolist() for column in values.values()), strict=True)
     groups = defaultdict(list)
     for (*key, _), row in sorted(zip(keys, rows.tolist(), strict=True)):
         groups[tuple(key)].append(row)
@@ -141,19 +154,27 @@ def _rgbnt201(test: Dataset) -> Iterator[Setting]:
 
 def _fixed(test: Dataset) -> Iterator[Setting]:
     """RegDB, the single-modality sets, and a user's own table."""
-    protocol = "market" if test.has("camera") else "plain"
     if test.has("split") and len(query := _rows(test, "split", "query")):
-        yield Setting("all", protocol, [Trial(query, _rows(test, "split", "gallery", "test"))])
+        yield Setting(
+            "all", _by_camera(test), [Trial(query, _rows(test, "split", "gallery", "test"))]
+        )
     elif all(len(_rows(test, "modality", modality)) for modality in MODALITIES):
         # One camera name may cover both sensors, so nothing is excluded across modalities.
         for source, target in _DIRECTIONS:
             trial = Trial(_rows(test, "modality", source), _rows(test, "modality", target))
             yield Setting(f"{source}-to-{target}", "plain", [trial])
     else:
-        everything = np.arange(len(test))
-        groups = _groups(test, everything, "person", *(["camera"] if test.has("camera") else []))
+        protocol, everything = _by_camera(test), np.arange(len(test))
+        named = np.flatnonzero(test.column("person") != STRANGER)
+        groups = _groups(test, named, "person", *(["camera"] if test.has("camera") else []))
         trials = [Trial(query, np.setdiff1d(everything, query)) for query in _draws(groups, 1)]
         yield Setting("all", protocol, trials)
+
+
+def _by_camera(test: Dataset) -> str:
+    """The protocol that leaves out a query's matches under its own camera, if there are cameras."""
+    _require_all(test, "camera", "Fill it in: matches under a query's own camera do not count.")
+    return "market" if test.has("camera") else "plain"
 
 
 def one_shot(test: Dataset, setting: Setting) -> Setting:

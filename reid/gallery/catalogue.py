@@ -1,5 +1,6 @@
 """Everything about the records but their embeddings and thumbnails, held in memory by row."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,11 +10,13 @@ from numpy.typing import NDArray
 from cluster.errors import require
 from cluster.vectors import Ints, numbered
 from reid.data.table import MODALITIES
-from reid.gallery.records import modality_number, seconds, text
+from reid.data.times import seconds
+from reid.gallery.records import label, modality_number
 from reid.ranking.common import groups
 
 Where = Mapping[str, Any]
-"""Any of `modality`, `camera` (one, or a list), and `since` and `until`, both inclusive."""
+"""Any of `modality`, `camera` (one, or a list), and `since` and `until`, both inclusive. A date
+means the whole of that day."""
 
 Mask = NDArray[np.bool_]
 _FILTERS = ("modality", "camera", "since", "until")
@@ -63,9 +66,21 @@ class Catalogue:
     def rows(self) -> Ints:
         return np.flatnonzero(self.live)
 
+    def row(self, name: str) -> int | None:
+        """An id is found in either Unicode form: macOS and Linux store an accent differently."""
+        if name in self.row_of or name.isascii():
+            return self.row_of.get(name)
+        forms = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
+        return next((self.row_of[form] for form in forms if form in self.row_of), None)
+
     def find(self, ids: Iterable[str]) -> Ints:
         """The rows of those that are here, ascending."""
-        return np.array(sorted({self.row_of[one] for one in ids if one in self.row_of}), np.int64)
+        return np.array(sorted({row for row in map(self.row, ids) if row is not None}), np.int64)
+
+    def first_added(self, ids: Iterable[str]) -> NDArray[np.float64]:
+        """When each was, or NaN if it is not here."""
+        added = self._facts["added"]
+        return np.array([np.nan if row is None else added[row] for row in map(self.row, ids)])
 
     def named(self, person: str | None) -> Mask:
         return self.live & (self._people == np.array(person, object)) & (person is not None)
@@ -98,7 +113,7 @@ class Catalogue:
     def matching(self, where: Where | None) -> Mask | None:
         """The live rows that pass the filter, or None if there is no filter."""
         require(where is None or isinstance(where, Mapping), "where must map names to values.")
-        given = {name: value for name, value in (where or {}).items() if value is not None}
+        given = {name: value for name, value in (where or {}).items() if not _is_empty(value)}
         for name in where or ():
             require(name in _FILTERS, f"where has no {name!r}; it takes {', '.join(_FILTERS)}.")
         if not given:
@@ -108,10 +123,14 @@ class Catalogue:
             allowed &= facts["modality"] == modality_number(given["modality"])
         if (cameras := given.get("camera")) is not None:
             listed = cameras if isinstance(cameras, list | tuple | set | np.ndarray) else [cameras]
-            numbers = [self._camera_numbers.get(text(one, "camera"), -1) for one in listed]
+            numbers = [self._camera_numbers.get(label(one, "camera"), -1) for one in listed]
             allowed &= np.isin(facts["camera"], numbers)
         if "since" in given:
             allowed &= facts["time"] >= seconds(given["since"], "since")
         if "until" in given:
-            allowed &= facts["time"] <= seconds(given["until"], "until")
+            allowed &= facts["time"] <= seconds(given["until"], "until", end_of_day=True)
         return allowed
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -19,6 +18,7 @@ from cluster.shards import chunks
 from cluster.vectors import Floats, Ints, unit_rows
 from reid.data.table import Dataset
 from reid.gallery import search as searching
+from reid.gallery.arrivals import Added, admitted
 from reid.gallery.calibration import GROWTH, Calibration, Probes
 from reid.gallery.catalogue import Where
 from reid.gallery.images import embed_again
@@ -29,8 +29,8 @@ from reid.gallery.records import (
     Record,
     checked_batch,
     checked_ids,
+    label,
     modality_number,
-    text,
 )
 from reid.gallery.shard import LocalShards, Shards
 from reid.gallery.state import State
@@ -86,7 +86,7 @@ class Gallery:
 
     def __contains__(self, name: object) -> bool:
         with self._state.reading():
-            return str(name) in self._state.catalogue.row_of
+            return self._state.catalogue.row(str(name)) is not None
 
     def add(
         self,
@@ -99,25 +99,36 @@ class Gallery:
         times: Any = None,
         thumbnails: Any = None,
         model: "Embedder | str | None" = None,
-    ) -> None:
-        """Add records; one with an id that is already here replaces it.
+        replace: bool = True,
+        added: Any = None,
+    ) -> Added:
+        """Add records; one with an id that is already here replaces it, and keeps its age.
 
         Args:
             modality: One for all, or one each; likewise the next four, in which None is unknown.
-            times: Datetimes, ISO 8601 text or seconds since 1970.
+            times: Datetimes, dates, text such as ISO 8601, or seconds since 1970.
             thumbnails: JPEG files' bytes.
             model: What made the embeddings, or its fingerprint. Another than the gallery's is
                 refused. The first `Embedder` is copied into the gallery, to embed queries.
+            replace: If False, the ids are only files' names. A picture that is here under its name
+                changes nothing, and another picture of that name gets a mark after it.
+            added: When another gallery first took them, from which their retention runs.
         """
-        batch = checked_batch(
-            ids, embeddings, modality, people, cameras, times, thumbnails, time.time()
-        )
+        batch = checked_batch(ids, embeddings, modality, people, cameras, times, thumbnails, added)
         with (state := self._state).writing():
             self._check_source(batch.embeddings, model)
-            if batch.ids:
+            if replace:
+                result, batch = Added(list(batch.ids)), batch.last_of_each_id()
+            else:
+                batch, result = admitted(state, batch)
+            gone = state.catalogue.find(batch.ids)
+            if result.ids:
                 self._adopt(model)
+            if batch.ids:
                 state.settings.dim = batch.embeddings.shape[1]
-                state.change(state.catalogue.find(batch.ids), batch)
+                stamps = np.fmin(batch.added, state.catalogue.first_added(batch.ids))
+                state.change(gone, batch._replace(added=stamps))
+        return result._replace(replaced=len(gone))
 
     def erase(self, ids: Iterable[Any]) -> int:
         """Overwrite these records on disk. Returns how many there were."""
@@ -126,12 +137,12 @@ class Gallery:
 
     def erase_person(self, name: str) -> int:
         """Erase every record that bears this name."""
-        person = text(name, "A name")
+        person = label(name, "A name")
         return self._erase(lambda: np.flatnonzero(self._state.catalogue.named(person)))
 
     def name(self, ids: Iterable[Any], person: str | None) -> int:
         """Give these records a name, or none. Returns how many there were."""
-        names, person = checked_ids(ids), text(person, "A name")
+        names, person = checked_ids(ids), label(person, "A name")
         with (state := self._state).writing():
             if len(rows := state.catalogue.find(names)):
                 batch = state.store.read(rows)._replace(people=[person] * len(rows))
@@ -201,7 +212,7 @@ class Gallery:
             if embeddings is not None:
                 rows = unit_rows(embeddings)
                 self._check_source(rows, None)
-                given = checked_batch(range(len(rows)), rows, modality, people, None, None, None, 0)
+                given = checked_batch(range(len(rows)), rows, modality, people, None, None, None)
                 probes.add_given(given)
             probes.add_own()
             calibration = probes.calibration(rate)
@@ -255,13 +266,19 @@ class Gallery:
             return list(members.values())
 
     def batches(self) -> Iterator[Batch]:
-        """Everything that is stored, as of one moment. Writers wait until it has all been read."""
-        with self._state.reading():
-            yield from map(self._state.store.read, chunks(self._state.catalogue.rows()))
+        """The records that are here at the start, less any that are erased before their turn."""
+        with (state := self._state).reading():
+            names = np.array(list(state.catalogue.row_of), object)
+        for part in chunks(np.arange(len(names))):
+            with state.reading():
+                rows = state.catalogue.find(names[part])
+                batch = state.store.read(rows) if len(rows) else None
+            if batch:
+                yield batch
 
     def thumbnail(self, name: str) -> bytes | None:
         with (state := self._state).reading():
-            row = state.catalogue.row_of.get(name)
+            row = state.catalogue.row(name)
             return None if row is None else state.store.thumbnail(row)
 
     def stats(self) -> dict[str, Any]:

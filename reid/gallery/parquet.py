@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from cluster.errors import InputError, require
 from reid.data.embeddings import MODEL_KEY, as_lists, as_matrix, model_of
+from reid.data.readers.tables import warn_of_ignored
 from reid.data.table import MODALITIES
 from reid.files import replacing
+from reid.gallery.arrivals import Added
 
 if TYPE_CHECKING:
     from reid.gallery.gallery import Gallery
@@ -25,23 +28,31 @@ _SCHEMA = pa.schema(
         "camera": pa.string(),
         "time": pa.timestamp("us", "UTC"),
         "thumbnail": pa.binary(),
+        "added": pa.timestamp("us", "UTC"),
     }
 )
+_RETENTION_KEY = b"reid.retention_days"
 
 
 def export(gallery: "Gallery", file: Path) -> int:
     """Write every record. The file is a copy, which erasing from the gallery does not reach."""
-    schema, count = _SCHEMA.with_metadata({MODEL_KEY: gallery.stats()["model"] or ""}), 0
+    stats, count = gallery.stats(), 0
+    days = str(stats["retention_days"] or "")
+    schema = _SCHEMA.with_metadata({MODEL_KEY: stats["model"] or "", _RETENTION_KEY: days})
     with replacing(file) as draft, pq.ParquetWriter(draft, schema, use_dictionary=False) as writer:
         for batch in gallery.batches():
-            times = pa.array((batch.times * 1e6).round(), from_pandas=True).cast(pa.int64(), False)
             columns = (
                 *(batch.ids, as_lists(batch.embeddings), np.array(MODALITIES)[batch.modality]),
-                *(batch.people, batch.cameras, times, batch.thumbnails),
+                *(batch.people, batch.cameras, _stamps(batch.times), batch.thumbnails),
+                _stamps(batch.added),
             )
             writer.write_table(pa.table(list(map(pa.array, columns)), schema.names).cast(schema))
             count += len(batch.ids)
     return count
+
+
+def _stamps(moments: NDArray[np.float64]) -> pa.Array:
+    return pa.array((moments * 1e6).round(), from_pandas=True).cast(pa.int64(), False)
 
 
 def has_embeddings(file: Path) -> bool:
@@ -51,8 +62,14 @@ def has_embeddings(file: Path) -> bool:
         raise InputError(f"Cannot read {file} as a table: {error}") from error
 
 
-def add_file(gallery: "Gallery", file: Path, model: "Embedder | None" = None) -> int:
-    """Add all rows, or none, from an export or from `reid embed`'s output."""
+def add_file(
+    gallery: "Gallery", file: Path, model: "Embedder | None" = None, *, replace: bool = False
+) -> Added:
+    """Add all rows, or none, from an export or from `reid embed`'s output.
+
+    Args:
+        replace: As in `Gallery.add`, if the file has paths. Its ids always replace.
+    """
     table, maker = pq.read_table(file), model_of(file)
     key = "id" if "id" in table.column_names else "path"
     require(
@@ -68,5 +85,22 @@ def add_file(gallery: "Gallery", file: Path, model: "Embedder | None" = None) ->
     values = columns.to_pydict()
     facts = {f"{name}s": values.get(name) for name in ("camera", "time", "thumbnail")}
     people = values.get("person")
-    gallery.add(values[key], embeddings, values["modality"], people, **facts, model=model or maker)
-    return len(table)
+    facts |= {"added": values.get("added"), "replace": replace or key == "id"}
+    warn_of_ignored(file, set(table.column_names) - {"split"}, [key, *_SCHEMA.names[2:]])
+    if days := (table.schema.metadata or {}).get(_RETENTION_KEY):
+        _keep_retention(gallery, float(days), file)
+    return gallery.add(
+        values[key], embeddings, values["modality"], people, **facts, model=model or maker
+    )
+
+
+def _keep_retention(gallery: "Gallery", days: float, file: Path) -> None:
+    """An empty gallery takes the period over. In another it would erase records unasked."""
+    if (gallery.stats()["retention_days"] or np.inf) > days:
+        require(
+            not len(gallery),
+            f"The records in {file} may be kept for {days:g} days, and this gallery keeps its own "
+            "for longer. Add them to a new gallery, or first shorten this one's with `reid gallery "
+            "retain`.",
+        )
+        gallery.retain(days)

@@ -1,8 +1,7 @@
 """What goes into a gallery and what comes out, checked."""
 
-import re
+import time
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from cluster.errors import InputError, require
 from cluster.vectors import Floats, Ints, unit_rows
+from reid.data.names import LONGEST_TEXT, STRANGER_MARKS, plain_name
 from reid.data.table import MODALITIES
-
-LONGEST_TEXT = 4096
-_LAST_TIME = 253_402_300_799  # the end of the year 9999
+from reid.data.times import seconds
 
 
 class Record(NamedTuple):
@@ -70,6 +68,10 @@ class Batch(NamedTuple):
     times: NDArray[np.float64]
     added: NDArray[np.float64]
 
+    def last_of_each_id(self) -> "Batch":
+        last = {name: at for at, name in enumerate(self.ids)}
+        return self if len(last) == len(self.ids) else self.take(np.sort(list(last.values())))
+
     def take(self, places: Ints) -> "Batch":
         columns: list[Any] = [
             column[places] if isinstance(column, np.ndarray) else [column[at] for at in places]
@@ -86,9 +88,9 @@ def checked_batch(
     cameras: Any,
     times: Any,
     thumbnails: Any,
-    now: float,
+    added: Any = None,
 ) -> Batch:
-    """A single value stands for every record. Of records with one id, the last counts."""
+    """A single value stands for every record."""
     names, rows = checked_ids(ids), unit_rows(embeddings)
     count = len(names)
     require(count == len(rows), f"There are {count} ids and {len(rows)} embeddings.")
@@ -100,19 +102,16 @@ def checked_batch(
         require(len(converted) == count, f"There are {count} ids and {len(converted)} {name}.")
         return converted
 
-    batch = Batch(
+    return Batch(
         names,
-        each(people, "people", text),
-        each(cameras, "cameras", text),
+        each(people, "people", _person),
+        each(cameras, "cameras", label),
         each(thumbnails, "thumbnails", _bytes),
         rows,
         np.array(each(modality, "modalities", modality_number), np.int8),
         np.array(each(times, "times", seconds), float),
-        np.full(count, now),
+        np.fmin(each(added, "added", seconds), time.time()),
     )
-    if len(set(names)) == count:
-        return batch
-    return batch.take(np.sort(list({name: at for at, name in enumerate(names)}.values())))
 
 
 def checked_ids(ids: Iterable[Any] | str) -> list[str]:
@@ -123,7 +122,7 @@ def checked_ids(ids: Iterable[Any] | str) -> list[str]:
 
 def text(value: Any, name: str) -> str | None:
     """Text or a whole number, as text; None if there is none."""
-    if value is None:
+    if value is None or (isinstance(value, float) and np.isnan(value)):  # pandas' empty cell
         return None
     if not isinstance(value, str | int | np.integer):
         raise InputError(f"{name} must be text or whole numbers, not {type(value).__name__}.")
@@ -135,35 +134,19 @@ def text(value: Any, name: str) -> str | None:
     return value or None
 
 
+def label(value: Any, name: str) -> str | None:
+    """A person's or a camera's name, in the one form of all that look like it."""
+    return text(plain_name(value) if isinstance(value, str) else value, name)
+
+
+def _person(value: Any, name: str) -> str | None:
+    return None if (person := label(value, name)) in STRANGER_MARKS else person
+
+
 def modality_number(value: Any, name: str = "modality") -> int:
     if not isinstance(value, str) or value not in MODALITIES:
         raise InputError(f"{name} must be visible or infrared, not {value!r}.")
     return MODALITIES.index(value)
-
-
-def seconds(value: Any, name: str) -> float:
-    """Seconds since 1970, from those, a datetime or ISO 8601 text. With no zone, it is UTC."""
-    if value is None or (isinstance(value, float) and np.isnan(value)):
-        return np.nan
-    require(
-        not (isinstance(value, str) and re.fullmatch(r"[3-6]\d{4}(\.\d*)?", value)),
-        f"{name} is {value!r}, which looks like a spreadsheet's count of days. Format it as a "
-        "date, like 2027-01-31 18:30:00.",
-    )
-    try:
-        if isinstance(value, str | np.datetime64):
-            moment = str(value)
-            plain = moment.replace(".", "", 1).isdigit() and len(moment) != 8  # 20270102 is a date
-            value = float(moment) if plain else datetime.fromisoformat(moment)
-        if isinstance(value, datetime):
-            return value.replace(tzinfo=value.tzinfo or UTC).timestamp()
-        if 0 <= float(value) <= _LAST_TIME:
-            return float(value)
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(
-        f"{name} must be like 2027-01-31T18:30:00+01:00, or seconds since 1970, not {value!r}."
-    )
 
 
 def _bytes(value: Any, name: str) -> bytes | None:

@@ -7,7 +7,7 @@ is erased by overwriting it in place. `records` says which rows are live.
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ import numpy as np
 from cluster.errors import InputError, require
 from cluster.shards import chunks
 from cluster.vectors import Floats, Ints
+from reid.data.names import plain_name
 from reid.gallery.records import Batch
 
 FORMAT = 1
@@ -109,7 +110,8 @@ class Store:
             "FROM records CROSS JOIN texts USING (row) ORDER BY row"
         )
         while chunk := cursor.fetchmany(_CHUNK):
-            yield list(zip(*chunk, strict=True))
+            row, ids, people, cameras, *facts = zip(*chunk, strict=True)
+            yield [row, ids, _plain(people), _plain(cameras), *facts]
 
     def embeddings(self, rows: Ints) -> Floats:
         return _matrix([data for (data,) in self._select("data", "embeddings", rows)])
@@ -120,9 +122,10 @@ class Store:
     def read(self, rows: Ints, prefix: str = "") -> Batch:
         tables = " USING (row) LEFT JOIN ".join(f"{prefix}{name} AS {name}" for name in _TABLES)
         names = "id, person, camera, thumbnails.data, embeddings.data, modality, time, added"
-        *texts, blobs, modality, times, added = zip(*self._select(names, tables, rows), strict=True)
+        columns = zip(*self._select(names, tables, rows), strict=True)
+        ids, people, cameras, thumbnails, blobs, modality, times, added = columns
         numbers = np.array(modality, np.int8), np.array(times, float), np.array(added)
-        return Batch(*texts, _matrix(blobs), *numbers)  # type: ignore[call-arg, arg-type]
+        return Batch(ids, _plain(people), _plain(cameras), thumbnails, _matrix(blobs), *numbers)
 
     def blocks(self) -> Ints:
         """Each node's block."""
@@ -181,6 +184,12 @@ class Store:
         except sqlite3.DatabaseError as error:
             busy = " Another process is using it." if "locked" in str(error) else ""
             raise StoreError(f"{self._file}: {error}. Nothing was changed.{busy}") from error
+
+
+def _plain(names: Sequence[str | None]) -> list[str | None]:
+    """The first release stored names as they were typed."""
+    plain = {name: plain_name(name or "") or None for name in set(names)}
+    return [plain[name] for name in names]
 
 
 def _matrix(blobs: Any) -> Floats:

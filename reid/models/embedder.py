@@ -1,6 +1,7 @@
 """Images to embeddings, with a trained model."""
 
 import hashlib
+import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -17,12 +18,14 @@ from torch import Tensor
 from cluster.errors import require
 from cluster.vectors import Floats
 from reid.data.cache import to_tensor
-from reid.data.decode import Source, decode, in_parallel
+from reid.data.decode import Named, Source, decode, frames_warning, in_parallel
 from reid.data.table import MODALITIES, Dataset
 from reid.models.folded import fold
 from reid.models.network import Network, default_device, mixed_precision
 from reid.models.store import load_model, save_model
 from reid.progress import Progress, silent
+
+logger = logging.getLogger(__name__)
 
 
 def batch_size(network: Network) -> int:
@@ -94,8 +97,18 @@ class Embedder:
                 digest.update(value.numpy().tobytes())
         return digest.hexdigest()[:16]
 
-    def embed(self, images: Iterable[Source], modality: str, progress: Progress = silent) -> Floats:
-        """Embed paths, files' bytes, PIL images or (height, width[, channels]) arrays.
+    def embed(
+        self,
+        images: Iterable[Source],
+        modality: str,
+        progress: Progress = silent,
+        *,
+        frames: list[str] | None = None,
+    ) -> Floats:
+        """Embed paths, files' bytes, PIL images or (height, width[, channels]) arrays in RGB order.
+
+        Args:
+            frames: If given, it gets the names of whole frames, instead of the log.
 
         Returns:
             (n, dim) float32 rows of unit length.
@@ -106,13 +119,20 @@ class Embedder:
             and not (isinstance(images, np.ndarray) and _is_one_image(images.shape)),
             "embed takes a list of images. Put a single one in brackets.",
         )
-        sources, network = list(images), self.network
+        sources = [
+            one if isinstance(one, str | Path | Named) else Named(f"images[{at}]", one)
+            for at, one in enumerate(images)
+        ]
+        network, whole = self.network, [] if frames is None else frames
         decoded = in_parallel(
-            lambda source: decode(source, modality, *network.config.size), sources
+            lambda source: decode(source, modality, *network.config.size, whole), sources
         )
         batches = iter(lambda: list(islice(decoded, batch_size(network))), [])
         tensors = (to_tensor(np.stack(pixels), network.device) for pixels in batches)
-        return self.embed_tensors(tensors, len(sources), modality, progress)
+        embeddings = self.embed_tensors(tensors, len(sources), modality, progress)
+        if whole and frames is None:
+            logger.warning("%s", frames_warning(whole))
+        return embeddings
 
     def embed_tensors(
         self, batches: Iterable[Tensor], count: int, modality: str, progress: Progress = silent
@@ -124,14 +144,19 @@ class Embedder:
         )
 
     def embed_each(
-        self, images: Sequence[Source], modalities: NDArray[Any], progress: Progress = silent
+        self,
+        images: Sequence[Source],
+        modalities: NDArray[Any],
+        progress: Progress = silent,
+        *,
+        frames: list[str] | None = None,
     ) -> Floats:
         """`embed`, with a modality for each image."""
         embeddings = np.empty((len(images), self.network.dim), np.float32)
         for modality in MODALITIES:
             rows = np.flatnonzero(modalities == modality)
             embeddings[rows] = self.embed(
-                [images[row] for row in rows.tolist()], modality, progress
+                [images[row] for row in rows.tolist()], modality, progress, frames=frames
             )
         return embeddings
 

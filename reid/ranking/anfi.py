@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from cluster.errors import require
-from cluster.neighbours import nearest
+from cluster.neighbours import Searchable, nearest
 from cluster.shards import blocks
 from cluster.shortlist import Neighbours
 from cluster.vectors import Floats, Ints, as_tensor, unit_rows
@@ -77,12 +77,12 @@ class Mixer:
         self._rows = gallery.damped_rows if damping else gallery.rows
         found = gallery.neighbours(self._k) if damping else nearest(self._rows, k=self._k)
         self._lists = self._itself_first(found, 0)
-        self._nodes = as_tensor(self._rows)
+        self._nodes, self._searchable = as_tensor(self._rows), Searchable(self._rows)
         self.gallery = self._mix(self._nodes, self._lists)
 
     def mix(self, queries: Floats) -> Mixed:
         rows = self._damp(queries)
-        lists = self._itself_first(nearest(rows, self._rows, k=self._k), len(self._rows))
+        lists = self._itself_first(self._searchable.nearest(rows, self._k), len(self._rows))
         return self._mix(as_tensor(rows), lists)
 
     @torch.no_grad()

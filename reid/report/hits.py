@@ -6,8 +6,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from cluster.errors import require
-from reid.data.decode import decode
-from reid.data.table import VISIBLE
+from reid.data.decode import opened
 from reid.files import replacing
 from reid.gallery.gallery import Gallery
 from reid.gallery.records import Answer
@@ -32,7 +31,7 @@ def draw_hits(
         for column, (source, caption) in enumerate(cells):
             x, y = column * across + (3 if column else 1) * _GAP, row * down + _GAP
             if source:
-                sheet.paste(Image.fromarray(decode(source, VISIBLE, _HEIGHT, _WIDTH)), (x, y))
+                sheet.paste(opened(source, "RGB").resize((_WIDTH, _HEIGHT)), (x, y))
             ImageDraw.Draw(sheet).text((x, y + _HEIGHT + 2), caption, "black")
     with replacing(file) as draft:
         sheet.save(draft, kind)

@@ -11,10 +11,9 @@ import jinja2
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from PIL import Image
 
-from reid.data.decode import decode
-from reid.data.table import VISIBLE
+from reid.data.decode import opened
+from reid.data.names import files_of
 from reid.files import write_text
 
 _TEMPLATES = jinja2.Environment(
@@ -47,7 +46,8 @@ def write_page(file: Path, template: str, **values: Any) -> None:
 
 def thumbnail(root: Path, path: str, mark: str = "") -> Picture:
     buffer = io.BytesIO()
-    Image.fromarray(decode(root / path, VISIBLE, 112, 52)).save(buffer, "JPEG", quality=85)
+    (file,) = files_of(root, [path])
+    opened(file, "RGB").resize((52, 112)).save(buffer, "JPEG", quality=85)
     return Picture(_uri("jpeg", buffer), path, mark)
 
 

@@ -46,7 +46,7 @@ class RunFolder:
         if uri := as_uri(config.output or ""):
             mirror = Mirror(uri)
             folder = cls(mirror.path, mirror)
-            mirror.pull(path.name for path in folder._own() if path != folder.sample)
+            mirror.pull({path.name for path in folder._own() if path != folder.sample})
             return folder
         if config.output is not None:
             return cls(lasting(Path(config.output)))

@@ -11,8 +11,10 @@ from cluster.errors import require
 from reid.config import TrainConfig
 from reid.data import sample
 from reid.data.cache import CachedImages, cache_images
-from reid.data.readers import SINGLE_MODALITY_LAYOUTS, read_dataset
-from reid.data.table import MODALITIES, VISIBLE, Dataset
+from reid.data.names import path_text
+from reid.data.readers import read_dataset
+from reid.data.selection import training_rows
+from reid.data.table import Dataset
 from reid.models.anfi import Head
 from reid.models.network import Network
 from reid.models.store import load_model
@@ -72,7 +74,8 @@ def prepared(config: TrainConfig, progress: Progress = silent) -> Iterator[Prepa
             }
             folder.check_inputs({modality: side.digest for modality, side in images.items()})
             counts = " and ".join(f"{len(side)} {modality}" for modality, side in images.items())
-            logger.info("Read %s training images from %s", counts, config.data.root or dataset.root)
+            source = path_text(config.data.root or dataset.root)
+            logger.info("Read %s training images from %s", counts, source)
             yield Prepared(config, folder, network, dataset, training, images)
         finally:
             shutil.rmtree(folder.cache, ignore_errors=True)
@@ -102,33 +105,3 @@ def with_absolute_paths(config: TrainConfig) -> TrainConfig:
     if model.weights not in (IMAGENET, RANDOM):
         model = replace(model, weights=absolute(model.weights))
     return replace(config, data=data, model=model)
-
-
-def training_rows(dataset: Dataset, config: TrainConfig) -> tuple[Dataset, tuple[str, ...]]:
-    """The table that training may see, and the modalities to take from it."""
-    training = dataset.for_training()
-    require(len(training), f"{config.data.root} has no image whose split is train.")
-    only = config.data.modality or (VISIBLE if dataset.layout in SINGLE_MODALITY_LAYOUTS else None)
-    modalities = (only,) if only else MODALITIES
-    for modality in modalities:
-        (other,) = set(MODALITIES) - {modality}
-        count, least = len(training.where("modality", modality)), config.clustering.min_samples
-        require(
-            count,
-            f"{config.data.root} has no {modality} images to train on. Add some (under a folder "
-            f"named {modality}/, or as such rows of a table), or train on one modality alone with "
-            f"data.modality={other}.",
-        )
-        require(
-            config.supervised or count >= least,
-            f"{count} {modality} images cannot form a cluster of clustering.min_samples={least}. "
-            "Add images, or lower it.",
-        )
-    training = training.where("modality", *modalities)
-    require(
-        training.has("person") or not config.supervised,
-        f"recipe=supervised needs a person for every training image, and {config.data.root} does "
-        "not give them. Use a table with a person column, or recipe=default.",
-    )
-    training = training if config.supervised else training.without("person")
-    return training if config.data.cameras else training.without("camera"), modalities

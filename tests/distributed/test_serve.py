@@ -103,9 +103,44 @@ def test_records_come_and_go_and_leave_no_trace(server, pictures):
     assert client.delete("/v1/images/5").status_code == 404
     metrics = client.get("/metrics").text
     assert 'reid_requests_total{route="/v1/people/{name:path}",status="200"} 1.0' in metrics
-    logs = [*server.gallery.folder.iterdir(), *server.host.home.parent.glob("reid-*/*/logs/**/*")]
+    logs = [
+        *server.gallery.folder.iterdir(),
+        *server.host.home.parent.glob("reid-*/ray/*/logs/**/*"),
+    ]
     assert len(logs) > 20
     assert not [file for file in logs if file.is_file() and b"Secret" in file.read_bytes()]
+
+
+def test_uploads_of_one_name_at_one_moment_are_all_kept(server, walkers):
+    def post(file):
+        files = {"image": ("snapshot.jpg", file.read_bytes())}
+        return server.client.post("/v1/images", data={"modality": "infrared"}, files=files).json()
+
+    with ThreadPoolExecutor(6) as pool:
+        answers = list(pool.map(post, sorted(walkers.glob("cam6/*/0002.jpg"))[:6]))
+    assert server.gallery.erase(answer["ids"][0] for answer in answers) == 6
+
+
+def test_a_blank_picture_is_named_and_a_whole_frame_is_warned_of(server, pictures):
+    def search(image):
+        image.save(file := io.BytesIO(), "PNG")
+        files = {"image": ("gate.png", file.getvalue())}
+        return server.client.post("/v1/search", data={"modality": "visible"}, files=files).json()
+
+    assert "gate.png: it is blank" in search(Image.new("RGB", (48, 96)))["detail"]
+    assert "frame: gate.png" in search(Image.open(pictures[0]).resize((640, 480)))["warnings"][0]
+    assert "warnings" not in search(Image.open(pictures[0]))
+
+
+def test_neither_rays_logs_nor_the_gallerys_path_are_open_to_others(server):
+    homes = [path.parent for path in server.host.home.parent.glob("reid-*/ray")]
+    assert {home.stat().st_mode & 0o777 for home in homes} == {0o700}
+    (log := server.gallery.folder / "audit.jsonl").unlink(missing_ok=True)
+    log.mkdir()  # so that it cannot be written
+    answer = server.client.post("/v1/search", json=QUERY)
+    log.rmdir()
+    assert (answer.status_code, "<gallery>/audit.jsonl" in answer.text) == (503, True)
+    assert str(server.gallery.folder) not in answer.text
 
 
 def test_the_manuals_request(server, pictures, tmp_path):

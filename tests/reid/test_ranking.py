@@ -173,3 +173,10 @@ def test_a_large_gallery_is_grouped_only_if_people_recur(per_person, monkeypatch
     rows = rng.standard_normal((4000, 64))[owner] + 0.6 * rng.standard_normal((4000, 64))
     label = ranking.checked_images(rows[:1], rows).blocks.label
     assert adjusted_rand_score(owner, label) > 0.95
+
+
+@pytest.mark.parametrize("ranker", RANKERS)
+def test_distances_keep_to_the_manuals_ranges(data, ranker):
+    low, high = {"aim": (-2, 2), "k_reciprocal": (0, 1), "ca_jaccard": (0, 1)}.get(ranker, (0, 2))
+    found = reid.distances(ranker=ranker, **data)
+    assert low - 1e-5 <= found.min() < found.max() <= high + 1e-5

@@ -10,12 +10,14 @@ import ray
 from typer.testing import CliRunner
 
 import reid
+from cluster.errors import CrashError
 from reid.cli import app
 from reid.cli.compose import compose
 from reid.cli.tuning import compose_plan
 from reid.data.readers import read_dataset
 from tune import objective
 from tune.space import Level
+from tune.study import run_study
 
 
 @pytest.fixture
@@ -138,3 +140,10 @@ def test_a_head_is_trained_once_for_all_that_it_serves(tune, monkeypatch):
     assert fitted.count(0.1) == 1
     assert np.isfinite([row["score"] for row in rows]).all()
     assert reid.Embedder.load(result["model"]).head.config.tau == result["best"]["anfi.tau"]
+
+
+def test_a_trial_that_tune_left_unfinished_is_no_ctrl_c(tiny, walkers, tmp_path, monkeypatch):
+    monkeypatch.setattr("tune.retraining.train_all", lambda *given: 1)
+    plan = compose_plan([*tiny, f"data.root={walkers}", f"output={tmp_path}", "space=training"])
+    with pytest.raises(CrashError, match="ended before network 1 of 1"):
+        run_study(plan)

@@ -89,9 +89,9 @@ async function search() {
   for (const name of ["modality", "ranker"]) form.append(name, $(name).value);
   $("people").replaceChildren();
   $("verdict").textContent = $("verdict").className = "";
-  const [answer] = (await json("search", form)).results;
+  const { results: [answer], warnings = [] } = await json("search", form);
   if (turn !== searches) return;
-  $("verdict").textContent = verdict(answer);
+  $("verdict").textContent = [...warnings, verdict(answer)].join(" ");
   $("verdict").className = answer.match ? "match" : "";
   const people = [...Map.groupBy(answer.hits, (hit) => hit.block).values()].slice(0, PAGE);
   $("people").replaceChildren(...people.map((hits, place) => {

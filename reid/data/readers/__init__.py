@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cluster.errors import InputError, require
+from reid.data.names import path_text
 from reid.data.readers import cross_modal, single_modal
+from reid.data.readers.folders import read_folders
 from reid.data.readers.listing import subfolders
-from reid.data.readers.user import read_folders, read_table
+from reid.data.readers.tables import read_table
 from reid.data.table import Dataset, Row
 from reid.storage import local
 
@@ -57,7 +59,7 @@ def read_dataset(path: str | Path, variant: str | None = None) -> Dataset:
         return read_table(path) if path.is_file() else read_folders(path)
     folder, benchmark = found
     chosen = [variant or choices[0]] if choices else []
-    prefix = "" if folder == path else f"{folder.relative_to(path).as_posix()}/"
+    prefix = "" if folder == path else f"{path_text(folder.relative_to(path).as_posix())}/"
     try:
         rows = [row._replace(path=prefix + row.path) for row in benchmark.rows(folder, *chosen)]
     except (OSError, ValueError) as error:

@@ -1,0 +1,47 @@
+"""Names of people, cameras and files, in one form however they were typed or stored."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+LONGEST_TEXT = 4096
+
+STRANGER = "-1"
+"""The person of an image that shows nobody else in the data."""
+
+STRANGER_MARKS = (STRANGER, "-1.0", "stranger", "Stranger", "STRANGER")
+
+
+def plain_name(name: str) -> str:
+    """Names that differ only in Unicode form, spacing or invisible marks become the same."""
+    if not name.isascii():
+        shown = (letter for letter in name if unicodedata.category(letter) != "Cf")
+        name = unicodedata.normalize("NFKC", "".join(shown))
+    return " ".join(name.split())
+
+
+def path_text(path: str | Path) -> str:
+    """A file's name as valid Unicode: a byte that is no UTF-8 is written like %E9."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"%{os.fsencode(byte[0])[0]:02X}", str(path))
+
+
+def files_of(root: Path, paths: Iterable[str]) -> list[Path]:
+    """The files that these texts name, also if the disk has them in another Unicode form."""
+
+    @cache
+    def listing(folder: Path) -> dict[str, Path]:
+        entries = folder.iterdir() if folder.is_dir() else ()
+        return {unicodedata.normalize("NFC", path_text(entry.name)): entry for entry in entries}
+
+    def find(file: Path) -> Path:
+        if os.path.lexists(file) or file == file.parent:
+            return file
+        folder = find(file.parent)
+        return listing(folder).get(unicodedata.normalize("NFC", file.name), folder / file.name)
+
+    return [
+        root / path if path.isascii() and "%" not in path else find(root / path) for path in paths
+    ]

@@ -1,0 +1,136 @@
+"""A user's own images, listed in a CSV or Parquet table."""
+
+import csv
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cluster.errors import InputError, require
+from reid.data.names import STRANGER, STRANGER_MARKS, plain_name
+from reid.data.table import MODALITY_NAMES, SPLITS, Dataset, Row
+
+logger = logging.getLogger(__name__)
+
+_Lines = Iterator[tuple[int, Sequence[object]]]
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xls", ".xlsx", ".ods", ".numbers")
+# What R, pandas, databases and spreadsheets write in an empty cell. "Na" and "Nan" are names.
+_MISSING = frozenset(
+    ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "None", "none")
+) | {"-", "?", "unknown", "Unknown", "UNKNOWN"}
+
+
+def read_table(file: Path) -> Dataset:
+    """Read `Row`'s columns. People and cameras stay text, so `007` and `7` differ."""
+    try:
+        lines = _parquet_lines(file) if file.suffix.lower() == ".parquet" else _csv_lines(file)
+        rows = dict(_rows(file, lines))
+    except UnicodeDecodeError as error:
+        require(file.suffix.lower() in _TABLE_SUFFIXES, _no_table(file))
+        raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    except (pa.ArrowException, csv.Error) as error:
+        raise InputError(f"Cannot read {file} as a table: {error}") from error
+    numbers = {row.path: number for number, row in rows.items()}
+    return replace(Dataset.of(file.parent, rows.values(), "table"), row_numbers=numbers)
+
+
+def warn_of_ignored(file: Path, columns: Iterable[str], read: Sequence[str]) -> None:
+    if ignored := [name for name in columns if name and name not in (*read, "embedding")]:
+        logger.warning(
+            "Ignoring the columns %s of %s. Those that are read are %s.",
+            *(", ".join(map(repr, ignored)), file, ", ".join(read)),
+        )
+
+
+def _no_table(file: Path) -> str:
+    return (
+        f"{file} is neither a folder nor a table. Name a folder with crops of people under "
+        "visible/ and infrared/, or a table that lists them; videos and archives are not read."
+    )
+
+
+def _parquet_lines(file: Path) -> _Lines:
+    names = pq.read_schema(file).names
+    read = [name for name in names if _title(name) in Row._fields]
+    yield 0, read + [name for name in names if name not in read]
+    columns = pq.read_table(file, columns=read).to_pydict().values()
+    for number, cells in enumerate(zip(*columns, strict=True), 1):
+        require(any(cells), f"Row {number} of {file} has no path.")
+        # pandas turns a column of whole numbers into floats if one is missing.
+        yield number, [int(c) if isinstance(c, float) and c.is_integer() else c for c in cells]
+
+
+def _csv_lines(file: Path) -> _Lines:
+    for delimiter in ",;\t|":
+        with file.open(encoding="utf-8-sig") as text:
+            reader, above = csv.reader(text, delimiter=delimiter, skipinitialspace=True), 0
+            # The header is the first line with a `path` cell: a title may stand above it.
+            for cells in reader:
+                if "path" not in map(_title, cells):
+                    above = above or reader.line_num * _is_row(cells)
+                    continue
+                require(not above, f"Row {above} of {file} is above the header. Move it below.")
+                yield (end := reader.line_num), cells
+                for cells in reader:
+                    start, end = end + 1, reader.line_num
+                    swallowed = (line for cell in cells for line in cell.split("\n")[1:])
+                    require(
+                        not any(_is_row(line.split(delimiter)) for line in swallowed),
+                        f"Row {start} of {file} has a quote that is not closed, and that takes in "
+                        "the rows below it.",
+                    )
+                    yield start, cells
+                return
+    require(file.suffix.lower() in _TABLE_SUFFIXES, _no_table(file))
+
+
+def _title(cell: object) -> str:
+    return plain_name(str(cell)).lower()
+
+
+def _is_row(cells: Sequence[str]) -> bool:
+    named = any(_title(cell).strip('"') in MODALITY_NAMES for cell in cells)
+    return named and any(re.search(r"\.\w+\W*$", cell) for cell in cells)
+
+
+def _rows(file: Path, lines: _Lines) -> Iterator[tuple[int, Row]]:
+    header = list(map(_title, next(lines, (0, ()))[1]))
+    for name in Row._fields:
+        require(header.count(name) < 2, f"{file} has two columns named {name}.")
+    require(
+        {"path", "modality"} <= set(header),
+        f"{file} needs a header with the columns path and modality; person, camera, split and "
+        "time are optional.",
+    )
+    warn_of_ignored(file, header, Row._fields)
+    seen: dict[str, int] = {}
+    for number, cells in lines:
+        texts = ["" if cell is None else str(cell).strip() for cell in cells]
+        if not any(texts):
+            continue
+        where = f"Row {number} of {file}"
+        require(not any(texts[len(header) :]), f"{where} has more cells than the header.")
+        record = dict(zip(header, texts, strict=False))
+        path = record.get("path", "").replace("\\", "/")
+        require(path, f"{where} has no path.")
+        require(
+            seen.setdefault(path, number) == number, f"{where} repeats row {seen[path]}: {path}"
+        )
+        modality, person, camera, split, time = (
+            plain_name(record.get(name, "")) for name in Row._fields[1:]
+        )
+        require(
+            modality.lower() in MODALITY_NAMES,
+            f"{where} has the modality {modality!r}; write visible or infrared.",
+        )
+        require(
+            "split" not in header or split.lower() in SPLITS,
+            f"{where} has the split {split!r}; write one of {', '.join(SPLITS)}.",
+        )
+        facts = STRANGER if person in STRANGER_MARKS else person, camera, split.lower(), time
+        known = (cell if cell and cell not in _MISSING else None for cell in facts)
+        yield number, Row(path, MODALITY_NAMES[modality.lower()], *known)

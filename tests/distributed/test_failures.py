@@ -1,0 +1,43 @@
+"""What another attempt would only repeat stops at once, with its cause."""
+
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+import ray
+
+import reid
+from distributed.worker import _described, _is_a_loss
+
+
+@pytest.mark.ray
+def test_running_out_of_memory_is_not_retried(host, tiny, walkers, tmp_path):
+    settings = *tiny, f"data.root={walkers}", f"output={tmp_path}", f"batch.images={2**46}"
+    output = host.run("reid", "train", *settings, status=1)
+    assert "ran out of memory" in output
+    assert output.count("Training with 1 CPU worker") == 1
+
+
+def test_a_bug_is_told_from_a_lost_process():
+    def raised(error):
+        try:
+            raise error
+        except Exception as caught:
+            return caught
+
+    bug, death = raised(RuntimeError("shapes differ")), ray.exceptions.ActorDiedError()
+    remote = [ray.exceptions.RayTaskError("lead", "", cause) for cause in (bug, death)]
+    assert list(map(_is_a_loss, [bug, death, *remote])) == [False, True, False, True]
+    assert "in raised" in _described(bug)
+
+
+@pytest.mark.ray
+def test_serving_a_gallery_that_cannot_load_ends_with_the_cause(host, tmp_path):
+    with reid.Gallery.open(tmp_path) as gallery:
+        gallery.add(range(4), np.eye(4))
+    with closing(sqlite3.connect(tmp_path / "gallery.sqlite")) as store, store:
+        store.execute("DROP TABLE embeddings")
+    output = host.run("reid", "serve", "--gallery", tmp_path, status=2)
+    assert "no such table: embeddings" in output
+    assert host.processes() == []
