@@ -33,6 +33,7 @@ class _Handler(logging.Handler):
 @contextmanager
 def command() -> Iterator[Progress]:
     """Run a command's body with progress and logs. A user's mistake is one message and status 2."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for name in ("reid", "cluster", "distributed", "tune"):
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [_Handler()], False

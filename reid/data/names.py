@@ -14,12 +14,16 @@ STRANGER = "-1"
 
 STRANGER_MARKS = (STRANGER, "-1.0", "stranger", "Stranger", "STRANGER")
 
+# These shape Persian and Indic letters, and emoji. Beside a Latin letter or at an end they do not.
+_JOINERS = "\u200c\u200d"
+_IDLE_JOINERS = re.compile(f"(?<![^\0-\u052f])[{_JOINERS}]+|[{_JOINERS}]+(?![^\0-\u052f])")
+
 
 def plain_name(name: str) -> str:
     """Names that differ only in Unicode form, spacing or invisible marks become the same."""
     if not name.isascii():
-        shown = (letter for letter in name if unicodedata.category(letter) != "Cf")
-        name = unicodedata.normalize("NFKC", "".join(shown))
+        shown = (one for one in name if one in _JOINERS or unicodedata.category(one) != "Cf")
+        name = _IDLE_JOINERS.sub("", unicodedata.normalize("NFKC", "".join(shown)))
     return " ".join(name.split())
 
 

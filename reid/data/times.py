@@ -22,6 +22,8 @@ def seconds(value: Any, name: str = "time", *, end_of_day: bool = False) -> floa
     Args:
         end_of_day: Whether a date with no time stands for its last moment, or for its first.
     """
+    if isinstance(value, float) and _YEAR_1990 <= value < _YEAR_2100:
+        return float(value)  # the usual case, of which a gallery may be given millions
     if isinstance(value, np.datetime64):
         value = None if np.isnat(value) else str(value)
     if value is None or value != value or (isinstance(value, str) and not value.strip()):

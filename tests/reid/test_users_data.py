@@ -14,6 +14,7 @@ from cluster import InputError
 from reid.cli import app
 from reid.cli.compose import compose
 from reid.data.embeddings import read_embeddings, write_embeddings
+from reid.data.names import plain_name
 from reid.data.readers import read_dataset
 from reid.data.table import Dataset
 from reid.run.results import write_results
@@ -76,6 +77,11 @@ def test_names_that_look_alike_are_one_person(tmp_path):
     lines = (f"{at}.jpg,visible,{name}" for at, name in enumerate(names))
     (tmp_path / "t.csv").write_text("path,modality,person\n" + "\n".join(lines))
     assert read_dataset(tmp_path / "t.csv").codes("person").tolist() == [0, 0, 0, 0, 2, 1]
+
+
+def test_a_joiner_stays_only_where_it_shows():
+    assert plain_name("\u200dBo\u200cb\u200d") == "Bob"
+    assert plain_name(persian := "\u0639\u0644\u06cc\u200c\u0631\u0636\u0627") == persian
 
 
 def test_a_parquet_table_from_pandas(tmp_path):

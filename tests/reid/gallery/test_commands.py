@@ -102,8 +102,8 @@ def test_a_missing_gallery_is_not_created_and_names_stay_text(folder, tmp_path):
     assert "no gallery in" in call("gallery", "list", "--gallery", tmp_path / "typo", status=2)
     assert not (tmp_path / "typo").exists()
     with reid.Gallery.open(folder) as gallery:
-        gallery.add(["x"], np.ones((1, 1024)), people="\x1b[2J{records}\n")
-    assert "x\t\\x1b[2J{records}\\n\tvisible" in call("gallery", "list", "--gallery", folder)
+        gallery.add(["x\n"], np.ones((1, 1024)), people="\x1b[2J{records}")
+    assert "x\\n\t\\x1b[2J{records}\tvisible" in call("gallery", "list", "--gallery", folder)
 
 
 @pytest.mark.parametrize("per_person", [1, 10])

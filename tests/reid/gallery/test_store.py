@@ -129,7 +129,7 @@ def test_records_expire(gallery, monkeypatch):
         ({"ids": ["a", "\udc80"]}, "valid Unicode"),
         ({"people": ["Ada"]}, "2 ids and 1 people"),
         ({"modality": "thermal"}, "visible or infrared"),
-        ({"times": "02/01/2027"}, "must be like 2027"),
+        ({"times": "02/01/2027"}, "more than one day. Write it like 2027"),
         ({"times": "46389.75"}, "spreadsheet's count of days"),
         ({"model": "other"}, "embedded by model first"),
     ],
