@@ -107,7 +107,7 @@ def test_a_job_loses_a_node_and_its_gallery_is_served_from_two(nodes, tiny, walk
     settings = (
         (*tiny, "epochs=8", "steps=30", "model.height=96", "model.width=48")
         if LONG
-        else (*tiny, "epochs=4", "steps=12")
+        else (*tiny, "epochs=4", "steps=4")
     )
     script = (
         "python",

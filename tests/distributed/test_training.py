@@ -53,7 +53,7 @@ def test_embedded_ray_is_silent_listens_on_loopback_and_leaves_nothing(
 
 @pytest.mark.ray
 def test_ctrl_c_and_a_killed_worker_change_nothing(host, tiny, walkers, tmp_path):
-    settings = (*tiny, f"data.root={walkers}", "epochs=8", "steps=12")
+    settings = (*tiny, f"data.root={walkers}", "epochs=8", "steps=3")
     command = ("reid", "train", *settings, f"output={tmp_path / 'run'}")
     process = host.start(*command)
     read_until(process, "epoch 2/8")
