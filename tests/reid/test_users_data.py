@@ -96,6 +96,7 @@ def test_a_parquet_table_from_pandas(tmp_path):
         ('path,modality,note\na.jpg,visible,"tall\nb.jpg,visible,\n', "Row 2 .* quote"),
         ('path,modality,note\na.jpg,visible,"tall\nb.jpg,visible,6 ft 2"\n', "Row 2 .* quote"),
         ('path,modality,person\na.jpg,visible,"Al\n"b.jpg","visible","Bo"\n', "Row 2 .* cells"),
+        ('path,modality,note\na,visible,"tall\nb,visible,\n', "Row 2 .* quote"),
         ("a.jpg,visible\npath,modality\nz.jpg,visible\n", "Row 1 .* above the header"),
     ],
 )

@@ -2,7 +2,6 @@
 
 import csv
 import logging
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -93,8 +92,7 @@ def _title(cell: object) -> str:
 
 
 def _is_row(cells: Sequence[str]) -> bool:
-    named = any(_title(cell).strip('"') in MODALITY_NAMES for cell in cells)
-    return named and any(re.search(r"\.\w+\W*$", cell) for cell in cells)
+    return len(cells) > 1 and any(_title(cell).strip('"') in MODALITY_NAMES for cell in cells)
 
 
 def _rows(file: Path, lines: _Lines) -> Iterator[tuple[int, Row]]:
