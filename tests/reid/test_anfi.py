@@ -49,6 +49,7 @@ def test_the_target_draws_on_its_own_person_and_away_from_others():
 
 
 @pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.slow
 def test_a_head_trained_alone_gives_noisier_neighbourhoods_more_discrepancy(labelled):
     rows, person, _ = synthetic_features(900, 32, per_person=12, cameras=(1,), noise=0.8)
     head = reid.fit_anfi(rows, person if labelled else None, lambda_rr=1, steps=300)
@@ -59,6 +60,7 @@ def test_a_head_trained_alone_gives_noisier_neighbourhoods_more_discrepancy(labe
 
 
 @pytest.mark.parametrize("recipe", ["default", "supervised"])
+@pytest.mark.slow
 def test_end_to_end_training_reaches_the_head_and_the_network(prepare, make_loop, recipe):
     run = prepare(f"recipe={recipe}", "anfi.end_to_end=true", "epochs=1")
     before, state = run.network.weights(), make_loop(run).run(lambda state: None)

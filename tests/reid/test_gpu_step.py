@@ -85,6 +85,7 @@ class Graph(TorchDispatchMode):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="benchmarks.gpu checks the real graphs")
 @pytest.mark.parametrize("mixed", ["false", "true"])
+@pytest.mark.slow
 def test_replayed_steps_reach_the_weights_of_plain_ones(prepare, make_loop, monkeypatch, mixed):
     monkeypatch.setattr(GroupedNorm, "_kernel", lambda *given: None)  # torch cannot see Numba's
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)

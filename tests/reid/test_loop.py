@@ -26,6 +26,7 @@ def assert_same_weights(left, right):
 
 
 @pytest.mark.parametrize("recipe", [[], ["recipe=qgm_br", "optimiser.name=sgd"]])
+@pytest.mark.slow
 def test_a_resumed_run_ends_as_an_unbroken_one(prepare, make_loop, tmp_path, recipe):
     states = []
     whole = make_loop(prepare(*recipe)).run(states.append)
@@ -37,6 +38,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(prepare, make_loop, tmp_path, rec
     assert resumed.history[2]["loss"] == whole.history[2]["loss"]
 
 
+@pytest.mark.slow
 def test_names_and_order_of_files_cannot_reach_training(prepare, make_loop, walkers, tmp_path):
     training = read_dataset(walkers).for_training()
     names = np.random.default_rng(0).permutation(len(training))
@@ -52,6 +54,7 @@ def test_names_and_order_of_files_cannot_reach_training(prepare, make_loop, walk
 
 
 @pytest.mark.parametrize("counts", [(3, 3), (1, 1), (3, 1), (1, 3)])
+@pytest.mark.slow
 def test_fewer_clusters_than_a_batch_wants(prepare, make_loop, counts):
     run = prepare("recipe=qgm_br", "batch.clusters=8", "epochs=1")
 
@@ -127,6 +130,7 @@ def test_a_nan_loss_stops_before_it_is_saved(prepare, make_loop):
 
 
 @pytest.mark.parametrize(("select", "chosen"), [("quality", 2), ("last", 3)])
+@pytest.mark.slow
 def test_the_model_is_the_epoch_of_best_quality(prepare, make_loop, select, chosen):
     run, states, scores = prepare("epochs=3", f"select={select}"), [], iter([0.9, 0.2, 0.5, 0.1])
     real = local_labeller(run.config, run.images)
@@ -205,6 +209,7 @@ def test_the_full_network_takes_steps(prepare, make_loop, recipe):
 
 
 @pytest.mark.parametrize("backbone", ["test_vit", "test_convnext", "test_resnet"])
+@pytest.mark.slow
 def test_other_timm_backbones_train(prepare, make_loop, backbone):
     shape = ("model.height=96", "model.width=32", "model.stages=4", "model.stripes=3")
     run = prepare(f"model.backbone={backbone}", *shape, "epochs=1")

@@ -105,6 +105,7 @@ def test_reports_in_a_browser(prepare, make_loop, finished, walkers, tmp_path):
         assert requests == [finished.report.as_uri(), run.folder.report.as_uri()]
 
 
+@pytest.mark.slow
 def test_a_torn_checkpoint_is_passed_over_and_old_ones_are_pruned(prepare, make_loop):
     run = prepare("epochs=3")
     make_loop(run).run(run.folder.save_checkpoint)
@@ -120,6 +121,7 @@ def test_a_torn_checkpoint_is_passed_over_and_old_ones_are_pruned(prepare, make_
     assert events[1].value == pytest.approx(run.folder.latest_checkpoint().history[2]["loss"])
 
 
+@pytest.mark.slow
 def test_data_and_output_may_be_remote(tiny, walkers, make_loop, finished, tmp_path):
     config = compose([*tiny, f"data.root={walkers.as_uri()}", f"output={tmp_path.as_uri()}/run"])
     with prepared(config) as run:
@@ -146,6 +148,7 @@ def test_a_model_carries_a_card(finished):
     assert "`recipe=default`" in card
 
 
+@pytest.mark.slow
 def test_the_model_is_saved_even_if_the_starting_weights_have_gone(
     prepare, make_loop, finished, tmp_path
 ):

@@ -139,6 +139,7 @@ def test_a_table_finds_files_and_embeddings_in_another_unicode_form(tmp_path):
     assert read_embeddings(tmp_path / "e.parquet", data).tolist() == [[1]]
 
 
+@pytest.mark.slow
 def test_a_run_on_files_with_names_in_latin_1(prepare, make_loop, walkers, tmp_path):
     for modality, camera in (("visible", "cam1"), ("infrared", "cam3")):
         shutil.copytree(walkers / camera, tmp_path / "caf\udce9" / modality / "\udce9t\udce9")

@@ -80,6 +80,7 @@ def test_validation_people_are_neither_trained_on_nor_tested_on(walkers):
     assert objective.split(data.without("person"), "auto", 0).validation is None
 
 
+@pytest.mark.slow
 def test_a_ranking_study_and_its_results(tune, walkers, tmp_path):
     result, rows = tune("trials=12")
     assert (len(rows), result["objective"]) == (12, "validation mAP")
@@ -115,6 +116,7 @@ def test_a_ranking_study_and_its_results(tune, walkers, tmp_path):
     assert "another seed" in tune("seed=1", status=2)
 
 
+@pytest.mark.slow
 def test_test_labels_cannot_move_the_choice(tune, walkers, tmp_path):
     data = shutil.copytree(walkers, tmp_path / "data")
     tested = read_dataset(data).for_testing().files()

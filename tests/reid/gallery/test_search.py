@@ -39,6 +39,7 @@ def test_a_small_gallery_equals_rank(tmp_path, shards):
 
 
 @pytest.mark.parametrize(("shards", "halved"), [(1, False), (2, True), (4, False)])
+@pytest.mark.slow
 def test_a_large_gallery_keeps_its_recall(tmp_path, monkeypatch, shards, halved):
     monkeypatch.setattr(grouping, "EXACT_UP_TO", 3000)
     monkeypatch.setattr(agglomerate, "_ALL_PAIRS_UP_TO", 4000)
