@@ -69,10 +69,16 @@ class Dataset:
         """Whether every row has a value in this column."""
         return name in self.table.column_names and not self.table[name].null_count
 
+    def has_any(self, name: str) -> bool:
+        """Whether some row has a value in this column."""
+        return name in self.table.column_names and self.table[name].null_count < len(self)
+
     def lacking(self, name: str) -> list[str]:
         """The `place` of each row that has no value in this column, if any other has."""
-        missing = self.codes(name) < 0
-        return [] if missing.all() else list(map(self.place, self.column("path")[missing]))
+        if not self.has_any(name):
+            return []
+        paths = self.table["path"].filter(self.table[name].is_null())
+        return list(map(self.place, paths.to_pylist()))
 
     def bad_cells(self) -> list[str]:
         """What a gallery would refuse, each with its row."""

@@ -73,8 +73,10 @@ def _from_number(number: float) -> float:
             "looks like a spreadsheet's count of days. Format it as a date, like 2027-01-31 "
             "18:30:00."
         )
-    for per_second in (1, 1e3, 1e6, 1e9):
-        if (per_second > 1) * _YEAR_1990 <= number / per_second < _YEAR_2100:
+    if number < _YEAR_2100:
+        return number
+    for per_second in (1e3, 1e6, 1e9):
+        if _YEAR_1990 <= number / per_second < _YEAR_2100:
             return number / per_second
     raise ValueError(number)
 

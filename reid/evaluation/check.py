@@ -123,7 +123,7 @@ def _refused_in_training(dataset: Dataset) -> list[str]:
 
 def _scoring(test: Dataset) -> tuple[dict[str, list[str]], list[str]]:
     """By setting, the queries of its first trial that scoring would skip; and why it would stop."""
-    if test.codes("person").max(initial=-1) < 0:
+    if not test.has_any("person"):
         return {}, []  # it is not meant to be scored
     try:
         settings = protocols.settings(test)

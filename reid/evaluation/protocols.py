@@ -59,7 +59,7 @@ def settings(test: Dataset, official_draw: Path | None = None) -> list[Setting]:
 
 def cameras(test: Dataset) -> Ints | None:
     """SYSU-MM01's rule names cameras by number; elsewhere they only need to differ."""
-    if test.codes("camera").max(initial=-1) < 0:
+    if not test.has_any("camera"):
         return None
     return test.column("camera") if test.layout == "sysu" else test.codes("camera")
 

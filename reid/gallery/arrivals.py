@@ -2,12 +2,12 @@
 
 import hashlib
 import re
+from collections import ChainMap
 from typing import NamedTuple
 
 import numpy as np
 
 from cluster.shards import chunks
-from cluster.vectors import Ints
 from reid.gallery.records import Batch
 from reid.gallery.state import State
 
@@ -37,32 +37,41 @@ def unmarked(name: str) -> str:
     return re.sub(r"~[0-9a-f]{12}$", "", name)
 
 
+class _Holder(NamedTuple):
+    """The record that has an id: one that is stored, or an earlier one of those arriving."""
+
+    id: str
+    batch: Batch
+    at: int
+
+
 def admitted(state: State, batch: Batch) -> tuple[Batch, Added]:
     """The pictures that are new, with ids that are free. Call it within the write."""
-    ids, new, disputed = list[str](), dict[str, int](), 0
+    ids, new, disputed = list[str](), dict[str, _Holder](), 0
     for part in chunks(np.arange(len(batch.ids))):
-        choices = [(_marked(batch, at), batch.ids[at]) for at in part]
-        rows = state.catalogue.find(name for pair in choices for name in pair)
-        stored = state.store.read(rows) if len(rows) else batch
-        place = {row: at for at, row in enumerate(rows.tolist())}
-        for at, (marked, name) in zip(part.tolist(), choices, strict=True):
-            holders = {one: (batch, new[one]) for one in (marked, name) if one in new}
-            for one in (marked, name):
-                if (row := state.catalogue.row(one)) is not None:
-                    holders[one] = stored, place[row]
+        choices = [(batch.ids[at], _marked(batch, at)) for at in part]
+        holders = ChainMap(new, _stored(state, [name for pair in choices for name in pair]))
+        for at, (name, marked) in zip(part.tolist(), choices, strict=True):
             # The mark is the picture's own hash, so whatever bears it is this picture.
-            same = marked in holders or (name in holders and _same(batch, at, *holders[name]))
-            if same:
-                holder, there = holders.get(marked) or holders[name]
-                ids.append(marked if holder is batch and marked in holders else holder.ids[there])
-                disputed += _disputes(batch, at, holder, there)
+            holder = holders.get(marked) or holders.get(name)
+            if holder and (marked in holders or _same(batch, at, holder.batch, holder.at)):
+                ids.append(holder.id)
+                disputed += _disputes(batch, at, holder.batch, holder.at)
             else:
-                ids.append(marked if name in holders else name)
-                new[ids[-1]] = at
-    places: Ints = np.array(list(new.values()), np.int64)
-    renamed = sum(name != batch.ids[at] for name, at in new.items())
+                ids.append(free := marked if holder else name)
+                new[free] = _Holder(free, batch, at)
+    places = np.array([holder.at for holder in new.values()], np.int64)
+    renamed = sum(holder.id != batch.ids[holder.at] for holder in new.values())
     result = Added(ids, 0, renamed, len(ids) - len(new), disputed)
     return batch.take(places)._replace(ids=list(new)), result
+
+
+def _stored(state: State, names: list[str]) -> dict[str, _Holder]:
+    rows = {name: row for name in names if (row := state.catalogue.row(name)) is not None}
+    if not rows:
+        return {}
+    found = state.store.read(np.array(list(rows.values())))
+    return {name: _Holder(found.ids[at], found, at) for at, name in enumerate(rows)}
 
 
 def _marked(batch: Batch, at: int) -> str:

@@ -127,7 +127,7 @@ def test_scores(
 ) -> Evaluation | None:
     """Score on the test split, if there is a labelled one."""
     test, options = dataset.for_testing(), config.ranker_options()
-    if not (dataset.has("split") and test.codes("person").max(initial=-1) >= 0):
+    if not (dataset.has("split") and test.has_any("person")):
         return None
     options["anfi"]["head"] = embedder.head
     try:

@@ -70,7 +70,8 @@ def _csv_lines(file: Path) -> _Lines:
             # The header is the first line with a `path` cell: a title may stand above it.
             for cells in reader:
                 if "path" not in map(_title, cells):
-                    above = above or reader.line_num * _is_row(cells)
+                    if not above and _is_row(cells):
+                        above = reader.line_num
                     continue
                 require(not above, f"Row {above} of {file} is above the header. Move it below.")
                 yield (end := reader.line_num), cells
