@@ -113,7 +113,7 @@ class Catalogue:
     def matching(self, where: Where | None) -> Mask | None:
         """The live rows that pass the filter, or None if there is no filter."""
         require(where is None or isinstance(where, Mapping), "where must map names to values.")
-        given = {name: value for name, value in (where or {}).items() if not _is_empty(value)}
+        given = {name: value for name, value in (where or {}).items() if value is not None}
         for name in where or ():
             require(name in _FILTERS, f"where has no {name!r}; it takes {', '.join(_FILTERS)}.")
         if not given:
@@ -126,11 +126,13 @@ class Catalogue:
             numbers = [self._camera_numbers.get(label(one, "camera"), -1) for one in listed]
             allowed &= np.isin(facts["camera"], numbers)
         if "since" in given:
-            allowed &= facts["time"] >= seconds(given["since"], "since")
+            allowed &= facts["time"] >= _bound(given["since"], "since")
         if "until" in given:
-            allowed &= facts["time"] <= seconds(given["until"], "until", end_of_day=True)
+            allowed &= facts["time"] <= _bound(given["until"], "until")
         return allowed
 
 
-def _is_empty(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+def _bound(value: Any, name: str) -> float:
+    moment = seconds(value, name, end_of_day=name == "until")
+    require(not np.isnan(moment), f"{name} is empty. Give a time, or leave it out.")
+    return moment

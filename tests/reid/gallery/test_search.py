@@ -87,7 +87,9 @@ def test_filters(gallery, ranker):
     assert found(since="2026-12-31T23:10", until="2026-12-31T23:12Z") == [10, 11, 12]
     assert found(until=1_798_758_060) == [1]
     assert found(camera=7) == []
-    for where in ({"colour": "red"}, {"since": "yesterday"}, {"modality": "radar"}):
+    assert found(camera="") == []
+    empty = {"until": ""}, {"modality": ""}
+    for where in ({"colour": "red"}, {"since": "yesterday"}, {"modality": "radar"}, *empty):
         with pytest.raises(InputError, match=next(iter(where))):
             found(**where)
 
