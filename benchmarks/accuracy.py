@@ -2,9 +2,8 @@
 
 import csv
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -12,74 +11,37 @@ from sklearn.metrics import pair_confusion_matrix
 
 import reid
 from benchmarks.measure import header, row
-from reid.cli.compose import compose
+from benchmarks.runs import cells, config_of, cosine, scorer, trained
 from reid.data.readers import read_dataset
 from reid.data.sample import render
-from reid.evaluation.evaluate import Bench, Result
-from reid.evaluation.protocols import settings
 from reid.gallery.images import add_dataset
 from reid.models.weights import pretrained_network
-from reid.run.prepare import Prepared, prepared
-from reid.training.checkpoint import Checkpoint
-from reid.training.labelling import local_labeller
-from reid.training.loop import Loop
 
 app = typer.Typer(help=__doc__)
 
-# A third of each recipe's steps on walkers.
-SHORT = ("epochs=6", "steps=49")
-SHORT_PAPER = ("recipe=qgm_br", "epochs=4")
+SHORT = ("epochs=6", "steps=49")  # a third of the steps on walkers
+Overrides = Annotated[list[str] | None, typer.Argument()]
 
-INGREDIENTS = {
+PARTS = {
     "the three-stage trunk": ["model.stages=4"],
     "stripes": ["model.stripes=1"],
     "Muon": ["optimiser.muon_lr=0"],
-    "tone, channel and noise augmentation": [
-        *("augment.tone=0", "augment.channels=0", "augment.degrade=0", "augment.grey=0.5")
-    ],
+    "changes of light": ["augment.light=0"],
+    "another band's greys": ["augment.channels=0", "augment.grey=0.5"],
+    "tone curves": ["augment.tone=0"],
+    "blur and noise": ["augment.degrade=0"],
+    "proxies by camera": ["loss.by_camera=false"],
     "distillation": ["loss.lambda_distil=0"],
-    "block contrast": ["loss.lambda_block=0"],
+    "the pull across cameras": ["loss.lambda_block=0"],
     "per-camera centring": ["clustering.centre=false"],
-    "camera-aware neighbours": ["clustering.camera_penalty=0"],
+    "the camera penalty": ["clustering.camera_penalty=0"],
+    "the hub penalty": ["clustering.hub_penalty=0"],
     "colour histograms": ["clustering.colour=0"],
     "damping": ["clustering.damping=false"],
+    "steadier nodes": ["matching.centroid_share=0"],
     "the release of forced pairs": ["matching.forced=true"],
-    "average linkage and a self-set k1": [
-        "clustering.k1=30",
-        "clustering.k2=6",
-        "clustering.eps=0.6",
-    ],
+    "average linkage": ["clustering.eps=0.6"],
 }
-
-
-@contextmanager
-def trained(
-    data: Path, *overrides: str, watch: Callable[[Prepared], None] = lambda run: None
-) -> Iterator[tuple[Prepared, Checkpoint]]:
-    """Train `size=small`, calling `watch` after each epoch. The network ends as the chosen one."""
-    with tempfile.TemporaryDirectory() as output:
-        config = compose([f"data.root={data}", f"output={output}", "size=small", *overrides])
-        with prepared(config) as run:
-            loop = Loop(run.config, run.network, run.images, local_labeller(config, run.images))
-            state = loop.run(lambda state: watch(run))
-            run.network.load_state_dict(state.chosen_weights)
-            yield run, state
-
-
-def scorer(run: Prepared) -> Callable[..., Result]:
-    """Single-shot all-search, by any ranker."""
-    test = run.dataset.for_testing()
-    bench = Bench(test, reid.Embedder(run.network).embed_dataset(test))
-    return lambda ranker="cosine", **options: bench.run(settings(test)[0], ranker, **options)
-
-
-def cosine(data: Path, *overrides: str) -> Result:
-    with trained(data, *overrides) as (run, _):
-        return scorer(run)()
-
-
-def cells(result: Result) -> tuple[str, str]:
-    return f"{100 * result.cmc[0]:.1f}", f"{100 * result.map:.1f}"
 
 
 @app.command()
@@ -89,26 +51,25 @@ def draw(folder: Path, seed: int = 1) -> None:
 
 
 @app.command()
-def ablation(data: Path) -> None:
-    """The paper's rows, then the default recipe less each ingredient, then supervised."""
-    header("Training", "Rank-1", "mAP")
-    for qgm in (False, True):
-        for ns in (False, True):
-            switches = f"matching.enabled={qgm}", f"loss.lambda_ns={0.4 * ns}"
-            with trained(data, *SHORT_PAPER, *switches) as (run, _):
-                name, score = "DCL" + " + QGM" * qgm + " + L_ns" * ns, scorer(run)
-                row(name, *cells(score()))
-                row(f"{name} + BR", *cells(score("block", form="paper", clustering=False)))
-    curve: list[float] = []
-    with trained(data, *SHORT, watch=lambda run: curve.append(scorer(run)().map)) as (run, state):
-        row("default", *cells(scorer(run)()))
-    for name, overrides in INGREDIENTS.items():
-        row(f"default without {name}", *cells(cosine(data, *SHORT, *overrides)))
-    row("supervised", *cells(cosine(data, *SHORT, "recipe=supervised")))
-    print(
-        f"\nThe quality score chose epoch {state.chosen_epoch} of the default run, with mAP "
-        f"{100 * curve[state.chosen_epoch - 1]:.1f}; the best was {100 * max(curve):.1f}."
-    )
+def ablation(data: Path, overrides: Overrides = None, seeds: int = 1, only: str = "") -> None:
+    """The default recipe, and the same without each part whose name holds ONLY."""
+    header("Training", "Rank-1", "mAP", "Least mAP", "Most")
+    rows = {f"without {name}": off for name, off in PARTS.items() if only in name}
+    for name, off in ({"default": []} | rows).items():
+        runs = [cosine(data, *overrides or (), *off, f"seed={seed}") for seed in range(seeds)]
+        first, maps = 100 * np.transpose([(run.cmc[0], run.map) for run in runs])
+        row(name, first.mean(), maps.mean(), maps.min(), maps.max())
+
+
+@app.command()
+def selection(data: Path, overrides: Overrides = None) -> None:
+    """Each epoch's label-free quality, beside its true mAP."""
+    maps: list[float] = []
+    watch = lambda run: maps.append(100 * scorer(run)().map)  # noqa: E731
+    with trained(data, *overrides or (), watch=watch) as (_, state):
+        header("Epoch", "Quality", "mAP", "")
+        for epoch, (record, true) in enumerate(zip(state.history[1:], maps, strict=True), 1):
+            row(epoch, record["quality"], true, "chosen" * (epoch == state.chosen_epoch))
 
 
 @app.command()
@@ -159,7 +120,7 @@ def street(data: Path) -> None:
             rows = zip(images.take(~held).files(), modality[~held], strict=True)
             csv.writer(file).writerows([("path", "modality"), *rows])
         header(f"{len(pairs)} queries, {len(gallery)} visible crops", "Rank-1", "mAP")
-        row("before", *twins(reid.Embedder(pretrained_network(compose(["size=small"]).model, 0))))
+        row("before", *twins(reid.Embedder(pretrained_network(config_of().model, 0))))
         with trained(table) as (run, _):
             row("after", *twins(reid.Embedder(run.network)))
 

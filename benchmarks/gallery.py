@@ -15,12 +15,13 @@ import psutil
 import pyarrow as pa
 import typer
 
+import cluster
 import reid
 from benchmarks.measure import header, measure, row
 from benchmarks.synthetic import synthetic_features
 from reid.data.readers import read_dataset
 from reid.gallery import grouping
-from reid.ranking.block import BLOCK_SHARE, LINKS
+from reid.ranking.block import BLOCK_SHARE, EXPANSION_HITS, LINKS, expanded
 
 app = typer.Typer(help=__doc__)
 
@@ -94,7 +95,9 @@ def exhaustive_block(gallery: reid.Gallery, rows: np.ndarray, queries: np.ndarra
     with gallery._state.reading(indexed=True):
         index = gallery._state.index
         table, block = index.block_table(None, LINKS), index.blocks_of(np.arange(len(rows)))
-    scores = (table.damping(queries) @ table.vectors[: block.max() + 1].T)[:, block]
+    hits = cluster.nearest(queries, rows, k=EXPANSION_HITS).indices
+    asking = expanded(table.damping(queries), table.vectors, block[hits])
+    scores = (asking @ table.vectors[: block.max() + 1].T)[:, block]
     scores = BLOCK_SHARE * scores + (1 - BLOCK_SHARE) * (queries @ rows.T)
     return np.argpartition(-scores, TOP, axis=1)[:, :TOP]
 

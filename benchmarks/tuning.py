@@ -13,8 +13,8 @@ from ray import tune
 from scipy.stats import spearmanr
 
 import reid
-from benchmarks.accuracy import trained
 from benchmarks.measure import header, measure, row
+from benchmarks.runs import trained
 from distributed import job, runtime
 from reid.cli.tuning import compose_plan
 from reid.config import TrainConfig, with_values

@@ -13,6 +13,8 @@ from cluster.shortlist import Neighbours
 from cluster.vectors import Floats, Ints, per_row, unit_rows
 
 EXACT_UP_TO = 200_000
+_SPARE_NEIGHBOURS = 64  # searched for beyond those wanted, so that penalties have a choice
+_CROWD = 20  # the neighbours by which a hub is known
 
 
 def pseudo_labels(
@@ -83,18 +85,30 @@ def neighbourhoods(
 
 
 def nearest_rows(
-    rows: Floats, k: int, camera: NDArray[np.generic] | None, penalty: float, shards: Shards
+    rows: Floats,
+    k: int,
+    camera: NDArray[np.generic] | None,
+    camera_penalty: float,
+    hub_penalty: float,
+    shards: Shards,
 ) -> Neighbours:
-    """The best `k` of each row's nearest `k + 32`, with `penalty` taken off the cosine of rows
-    from its own camera. The distances returned are the true ones."""
-    if camera is None or not penalty or (camera == camera[0]).all():
+    """Each row's best `k` neighbours after two penalties, with their true distances.
+
+    One is for sharing its camera. The other is for being a *hub*, which is near to many rows, as
+    in CSLS (Conneau et al., 2018). A row and its exact copies stay first.
+    """
+    if camera is not None and (camera == camera[0]).all():
+        camera = None
+    if not (hub_penalty or (camera_penalty and camera is not None)):
         return find(rows, None, k, None, shards)
-    found = find(rows, None, k + 32, None, shards)
-    handicapped = found.distances + np.float32(2 * penalty) * (
-        camera[found.indices] == camera[:, None]
-    )
-    order = np.argsort(handicapped, axis=1, kind="stable")[:, :k]
-    return found.reordered(order)
+    found = find(rows, None, k + _SPARE_NEIGHBOURS, None, shards)
+    merit, copies = found.cosines, found.distances == 0
+    if camera is not None:
+        merit -= np.float32(camera_penalty) * (camera[found.indices] == camera[:, None])
+    crowding = np.sort(merit[:, 1:], axis=1)[:, -_CROWD:].sum(axis=1) / _CROWD
+    merit -= np.float32(hub_penalty) * crowding[found.indices]
+    merit[copies] = np.inf
+    return found.reordered(np.argsort(-merit, axis=1, kind="stable")[:, :k])
 
 
 def find(

@@ -1,5 +1,6 @@
 """Clustering that sets its own scale, for users who do not know their images per person."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,8 +20,8 @@ K1_LADDER = (4, 6, 8, 11, 15, 20, 27, 36, 48, 64, 85, 113)
 MEAN_DISTANCE = 0.85
 _LINKED_WITHIN = 0.97  # farther pairs are many, and add next to nothing to a mean
 # Any few nearest neighbours have a fair silhouette: among real people it is highest at the least
-# k1, where a cluster is a fifth of a person. So below this k1 it is discounted.
-_TRUSTED_K1 = 15
+# k1, where a cluster is a fifth of a person. So each unit of log k1 below the trusted one costs.
+_DOUBT, _TRUSTED_K1 = 0.04, 20
 _SAMPLE = 2000
 _MOST_NEIGHBOURS = 50_000_000  # rows times k1, which memory grows with
 
@@ -46,6 +47,7 @@ def best_clustering(
     damping: bool = False,
     camera: ArrayLike | None = None,
     camera_penalty: float = 0.0,
+    hub_penalty: float = 0.0,
     shards: Shards = one_shard,
 ) -> Clustering:
     """Cluster by the Jaccard distance. If k1 is None, it is chosen for the best silhouette.
@@ -58,6 +60,7 @@ def best_clustering(
         damping: Whether to seek neighbours with the directions damped in which they differ.
         camera: Each row's camera.
         camera_penalty: Taken off the cosine of two rows from one camera when ranking neighbours.
+        hub_penalty: Likewise, this share of a neighbour's mean cosine to its own nearest.
     """
     check_settings(k1, k2, eps, min_samples)
     rows = unit_rows(embeddings)
@@ -67,12 +70,16 @@ def best_clustering(
         return best
     cameras = None if camera is None else per_row(camera, len(rows), "camera")
     damped = Damping.of_neighbours(rows)(rows) if damping else rows
-    found = nearest_rows(damped, max(rungs[-1], k2 or 2), cameras, camera_penalty, shards)
+    most = max(rungs[-1], k2 or 2)
+    found = nearest_rows(damped, most, cameras, camera_penalty, hub_penalty, shards)
     for rung in rungs:
         smoothing = first(found, k2 or max(2, round(rung / 4))).indices
         graph = jaccard_graph(damped, first(found, rung), smoothing, eps or _LINKED_WITHIN, shards)
         labels = dbscan(graph, min_samples) if eps else average_linkage(graph, mean_distance)
-        candidate = Clustering(labels, rung, radius, silhouette(rows, labels))
+        score = silhouette(rows, labels)
+        if damping:  # weak rows alone favour a few huge clusters, and damped ones many tiny ones
+            score = (score + silhouette(damped, labels)) / 2
+        candidate = Clustering(labels, rung, radius, score)
         if (merit := _merit(candidate)) > best_merit:
             best, best_merit = candidate, merit
         if merit < 0.75 * best_merit and best_merit > 0:
@@ -83,8 +90,8 @@ def best_clustering(
 def _merit(found: Clustering) -> float:
     """Any clustering beats none, and several clusters beat one that holds everything."""
     clusters = int(found.labels.max()) + 1
-    trust = min(1, found.k1 / _TRUSTED_K1) ** 0.5
-    return trust * found.silhouette if clusters > 1 else clusters - 3
+    doubt = _DOUBT * max(0, math.log(_TRUSTED_K1 / found.k1))
+    return found.silhouette - doubt if clusters > 1 else clusters - 3
 
 
 def _rungs(count: int, near: int | None) -> Sequence[int]:

@@ -56,6 +56,7 @@ class ModelConfig:
         weights: "imagenet", a .safetensors file, an earlier model's folder, or "random".
         stages: How many of a ResNet's four stages to keep: 3 or 4. The last one has stride 1.
         stripes: Horizontal bands that are pooled apart, and concatenated.
+        dim: The most numbers in a finished model's embedding. If None, all that are pooled.
         non_local: Whether a ResNet gets AGW's non-local blocks.
         mirror: Whether an embedding is the mean over an image and its mirror, at twice the cost.
     """
@@ -66,12 +67,14 @@ class ModelConfig:
     width: int = 128
     stages: int = 4
     stripes: int = 4
+    dim: int | None = 512
     non_local: bool = True
     mirror: bool = False
 
     def __post_init__(self) -> None:
         _within(self, "model.", "height width", 16, 1024)
         _within(self, "model.", "stripes", 1, 64)
+        _within(self, "model.", "dim", 8)
         _one_of(self, "model.", "stages", 3, 4)
 
     @property
@@ -89,9 +92,10 @@ class Chances(NamedTuple):
     degrade: float = 0.0
     erase: float = 0.0
     polarity: float = 0.0
+    light: float = 0.0
 
 
-_ACROSS_MODALITIES = Chances(channels=0.7, tone=0.8, degrade=0.5, erase=0.15)
+_ACROSS_MODALITIES = Chances(channels=0.85, tone=0.4, degrade=0.5, erase=0.25)
 _WITHIN_A_MODALITY = Chances(erase=0.5)
 
 
@@ -104,13 +108,15 @@ class AugmentConfig:
 
     Attributes:
         grey: A visible image loses its colour.
-        channels: A visible image becomes a random mix of its channels, as another band sees it.
+        channels: A visible image turns grey as an unknown band might see it: its channels are
+            mixed at random, and each hue becomes lighter or darker.
         temperature: An infrared image passes through a random intensity curve.
         tone: Any image does.
         degrade: An image is blurred; and, drawn apart, gets noise.
         erase: A random box is painted over.
         polarity: An image is inverted; and, drawn apart, folded about a grey level. It links two
             modalities where matching cannot, so it applies as far as people do not recur.
+        light: Its exposure, gamma and white balance change, as between two cameras.
     """
 
     grey: float = 0.0
@@ -120,9 +126,10 @@ class AugmentConfig:
     degrade: float | None = None
     erase: float | None = None
     polarity: float = 0.5
+    light: float = 1.0
 
     def __post_init__(self) -> None:
-        _within(self, "augment.", "grey channels temperature tone degrade erase polarity", 0, 1)
+        _within(self, "augment.", " ".join(Chances._fields), 0, 1)
 
     def suited(self, modalities: int, recurrence: float) -> Chances:
         given = {name: value for name, value in asdict(self).items() if value is not None}
@@ -140,6 +147,7 @@ class ClusteringConfig:
             out. If None, average linkage does, as far as people recur.
         centre: Subtract each camera's mean first; the modality's, where cameras are unknown.
         camera_penalty: Taken off the cosine of two images from one camera, to rank neighbours.
+        hub_penalty: Likewise, this share of a neighbour's mean cosine to its own nearest.
         colour: The weight of an image's colour histogram, beside its embedding's 1.
         damping: Turn down the directions in which one person's images differ, to cluster and match.
     """
@@ -149,14 +157,15 @@ class ClusteringConfig:
     eps: float | None = None
     min_samples: int = 4
     centre: bool = True
-    camera_penalty: float = 0.03
+    camera_penalty: float = 0.1
+    hub_penalty: float = 0.5
     colour: float = 1.0
     damping: bool = True
 
     def __post_init__(self) -> None:
         _within(self, "clustering.", "k1 k2 min_samples", 1)
         _within(self, "clustering.", "eps", 0.01, 0.99)
-        _within(self, "clustering.", "camera_penalty", 0, 1)
+        _within(self, "clustering.", "camera_penalty hub_penalty", 0, 1)
         _within(self, "clustering.", "colour", 0)
 
 
@@ -189,22 +198,24 @@ class LossConfig:
     """The terms of the loss. A weight of 0 turns a term off.
 
     Attributes:
-        temperature: Of the softmax over cluster memories.
-        momentum: How much of a cluster's memory survives an update.
+        by_camera: Whether the memory has a proxy for each cluster in each camera, or only one.
+        temperature: Of the softmax over the memory.
+        momentum: How much of a proxy survives an update.
         mu: L_ra is this much InfoNCE, and for the rest the pairwise loss with `margin`.
         lambda_ma: Weight of L_ma, which pulls matched nodes to a cosine of `gamma`.
         lambda_ns: Weight of L_ns, which pushes cosines below `epsilon` to zero.
-        lambda_distil: Weight of soft prototype distillation across modalities.
-        lambda_block: Weight of the contrast between a batch's images, by block.
+        lambda_distil: Weight of soft prototype distillation across cameras and modalities.
+        lambda_block: Weight of the pull towards every proxy of an image's block.
     """
 
+    by_camera: bool = True
     temperature: float = 0.08
     momentum: float = 0.5
     mu: float = 1.0
     margin: float = 1.0
     lambda_ma: float = 0.0
     gamma: float = 0.75
-    lambda_ns: float = 0.4
+    lambda_ns: float = 0.0
     epsilon: float = 0.3
     lambda_distil: float = 1.0
     lambda_block: float = 1.0

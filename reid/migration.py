@@ -14,7 +14,7 @@ import yaml
 from cluster.errors import InputError, require
 from reid.config import TrainConfig, flatten
 
-FORMAT, FORMAT_KEY = 2, "settings_format"
+FORMAT, FORMAT_KEY = 3, "settings_format"
 _FREE = "output", "workers"  # they may change when a run goes on
 
 Settings = dict[str, Any]
@@ -39,7 +39,15 @@ def _from_format_1(settings: Settings) -> Settings:
     return kept
 
 
-_STEPS: dict[int, Callable[[Settings], Settings]] = {1: _from_format_1}
+def _from_format_2(settings: Settings) -> Settings:
+    """Likewise, and the paper's method goes without what the default recipe has gained."""
+    if settings.get("recipe") == "qgm_br":
+        return {"augment.light": 0, "clustering.hub_penalty": 0, "loss.by_camera": False} | settings
+    defaults = {"clustering.camera_penalty": 0.03, "loss.lambda_ns": 0.4}
+    return {key: value for key, value in settings.items() if (key, value) not in defaults.items()}
+
+
+_STEPS: dict[int, Callable[[Settings], Settings]] = {1: _from_format_1, 2: _from_format_2}
 
 
 def stamped(config: TrainConfig) -> dict[str, Any]:

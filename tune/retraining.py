@@ -27,8 +27,8 @@ from distributed.supervisor import epochs
 from reid.config import TrainConfig, with_values
 from reid.models.embedder import Embedder
 from reid.progress import Progress
+from reid.run.finish import finish_model
 from reid.run.prepare import Prepared, prepared
-from reid.run.results import finish_model
 from reid.training.checkpoint import Checkpoint
 from tune.frozen import FrozenSearch
 from tune.objective import Scorer, Split

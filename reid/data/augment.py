@@ -11,7 +11,7 @@ from reid.data.table import INFRARED
 
 LUMA = (0.299, 0.587, 0.114)
 _KNOTS = 6
-_UNIFORMS = 48
+_UNIFORMS = 64
 
 
 class Dice:
@@ -43,6 +43,8 @@ def augment(
 ) -> Tensor:
     """Change (n, channels, height, width) images, from 0 to 1, as `Dice.throw` decided."""
     dice = Dice(uniform, noise)
+    if config.light:
+        images = _relight(images, config.light, dice)
     if config.polarity:
         images = _flip_polarity(images, config.polarity, dice)
     if modality == INFRARED:
@@ -55,6 +57,13 @@ def augment(
     if config.degrade:
         images = _degrade(images, config.degrade, dice)
     return _erase(images, config.erase, dice)
+
+
+def _relight(images: Tensor, chance: float, dice: Dice) -> Tensor:
+    gamma, exposure = dice.between(-0.3, 0.3).exp(), dice.between(-0.3, 0.3)
+    cast = dice.between(-0.05, 0.05, images.shape[1])
+    relit = (images**gamma * (exposure + cast).exp()).clamp_(max=1)
+    return torch.where(dice.chance(chance), relit, images)
 
 
 def _flip_polarity(images: Tensor, chance: float, dice: Dice) -> Tensor:
@@ -70,7 +79,18 @@ def _drop_colour(images: Tensor, config: Chances, dice: Dice) -> Tensor:
     luma = torch.cat([torch.full_like(mix[:, :1], share) for share in LUMA], dim=1)
     weights = torch.where(mixed, mix / mix.sum(dim=1, keepdim=True), luma)
     grey = (images * weights).sum(dim=1, keepdim=True)
+    if config.channels:
+        grey = torch.where(mixed, _shift_hues(grey, images, dice), grey)
     return torch.where(mixed | dice.chance(config.grey), grey, images)
+
+
+def _shift_hues(grey: Tensor, images: Tensor, dice: Dice) -> Tensor:
+    """A dye's colour says little of its brightness in another band. So each of six hues moves
+    towards white or black, with equal odds, and further the more saturated it is."""
+    chroma = (images - images.roll(1, dims=1)) / (images.mean(dim=1, keepdim=True) + 0.2)
+    hues = torch.cat([chroma, -chroma], dim=1).relu()
+    shift = (hues * (dice.between(-1, 1, 6) + dice.between(-1, 1))).sum(dim=1, keepdim=True)
+    return torch.lerp(grey, (shift > 0).float(), shift.abs().tanh())
 
 
 def _curve(images: Tensor, chance: float, dice: Dice) -> Tensor:
@@ -88,7 +108,7 @@ def _curve(images: Tensor, chance: float, dice: Dice) -> Tensor:
 
 def _move(images: Tensor, dice: Dice) -> Tensor:
     """Mirror, zoom, shear and shift, as a detector's boxes and a walker's lean do."""
-    reaches = (0.085, 0.04, 0.085, 0, 0.035, 0.035)
+    reaches = (0.17, 0.04, 0.17, 0, 0.1, 0.1)
     affine = torch.cat([dice.between(-reach, reach) for reach in reaches], dim=1).view(-1, 2, 3)
     affine += torch.eye(2, 3, device=images.device)
     affine[:, 0, 0] *= 1 - 2 * dice.chance(0.5).flatten()
@@ -106,6 +126,6 @@ def _degrade(images: Tensor, chance: float, dice: Dice) -> Tensor:
 
 def _erase(images: Tensor, chance: float, dice: Dice) -> Tensor:
     down, across = (torch.linspace(0, 1, size, device=images.device) for size in images.shape[2:])
-    rows = (down[:, None] - dice.between(0, 1)).abs() < dice.between(0.05, 0.2)
-    columns = (across - dice.between(0, 1)).abs() < dice.between(0.1, 0.35)
+    rows = (down[:, None] - dice.between(0, 1)).abs() < dice.between(0.07, 0.28)
+    columns = (across - dice.between(0, 1)).abs() < dice.between(0.14, 0.49)
     return torch.where(rows & dice.chance(chance) & columns, dice.between(0, 1), images)

@@ -14,7 +14,7 @@ from reid.gallery.index import Index
 from reid.models.anfi import Head
 from reid.ranking import check_settings
 from reid.ranking.anfi import Mixer
-from reid.ranking.block import BLOCK_SHARE, LINKS, check_links
+from reid.ranking.block import BLOCK_SHARE, EXPANSION_HITS, LINKS, check_links, expanded
 from reid.ranking.common import smallest
 
 SETTINGS = {"block": ("theta", "m"), "anfi": ("head", "k", "tau"), "cosine": ()}
@@ -121,11 +121,17 @@ class _Query(NamedTuple):
         check_links(theta, m)
         index, top = self.over, self.top
         table, nodes = index.block_table(theta, m), index.nodes
-        damped, wanted = table.damping(queries), nodes.of_blocks.counts[: len(nodes.block)] > 0
+        # A filter chooses among the answers, and has no part in the query.
+        in_use = nodes.of_nodes.counts[: len(nodes.block)] > 0
+        unfiltered = _Query(index, min(EXPANSION_HITS, len(index.catalogue.row_of)), None, in_use)
+        nearest = unfiltered.cosine(queries)
+        damped = expanded(table.damping(queries), table.vectors, index.blocks_of(nearest.rows))
+        wanted = nodes.of_blocks.counts[: len(nodes.block)] > 0
         if self.allowed is not None:
+            nearest = self._replace(top=1).cosine(queries)
             wanted = np.bincount(nodes.block[self.wanted], minlength=len(wanted)) > 0
         scores = table.codebook.score(damped, wanted)
-        most_own = (1 - BLOCK_SHARE) * self._replace(top=1).cosine(queries).cosines[:, 0].clip(-1)
+        most_own = (1 - BLOCK_SHARE) * nearest.cosines[:, 0].clip(-1)
 
         def scan(some: Ints, owner: Ints, block: Ints) -> Found:
             # Within a block the order is the cosine's, so each is searched on its own.

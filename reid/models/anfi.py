@@ -76,6 +76,14 @@ class Head(nn.Module):
         nn.init.zeros_(self.output.weight)
         nn.init.constant_(self.output.bias, _UNTRAINED_LOGIT)
 
+    @torch.no_grad()
+    def narrow(self, axes: Tensor) -> None:
+        """From now on, take embeddings that are projected on these orthonormal columns."""
+        if self.config.inputs == "features":
+            weight = self.hidden.weight.unflatten(1, (2, -1)) @ axes.to(self.hidden.weight)
+            self.hidden.weight = nn.Parameter(weight.flatten(1))
+        self.dim = axes.shape[1]
+
     def forward(
         self, near: Tensor, away: Tensor, relations: Relations, discrepancy: bool = True
     ) -> tuple[Tensor, Tensor]:

@@ -57,4 +57,5 @@ def card(config: ModelConfig, dim: int, trained: Mapping[str, Any]) -> str:
     ]
     scores = "\n".join(head + rows) if rows else "None: the data had no labelled test split."
     verdict = "\n\n".join(trained.get("verdict", {}).get("findings", ["Not recorded."]))
-    return _TEXT.format(**vars(config), dim=dim, training=training, verdict=verdict, scores=scores)
+    shape = vars(config) | {"dim": dim}
+    return _TEXT.format(**shape, training=training, verdict=verdict, scores=scores)

@@ -99,25 +99,33 @@ class Trunk(nn.Module):
 
 
 class Network(nn.Module):
-    """Images to unit-length embeddings of `dim` numbers.
+    """Images to unit-length embeddings.
 
     Attributes:
-        centres: Each modality's mean embedding over the training images.
+        width: The numbers that are pooled, and trained on.
+        centres: Each modality's mean output over the training images.
+        projection: (width, dim), which narrows a finished model's output for `embed`; or None.
     """
 
     centres: Tensor
+    projection: Tensor | None
 
     def __init__(self, backbone: nn.Module, config: ModelConfig) -> None:
         super().__init__()
         self.config, self.trunk = config, Trunk(backbone, config)
         with torch.no_grad():
             blank = torch.zeros(1, 3, config.height, config.width)
-            self.dim: int = self.trunk.eval()({VISIBLE: blank}).shape[1]
-        self.neck = nn.BatchNorm1d(self.dim)
+            self.width: int = self.trunk.eval()({VISIBLE: blank}).shape[1]
+        self.neck = nn.BatchNorm1d(self.width)
         self.neck.bias.requires_grad_(False)
-        self.register_buffer("centres", torch.zeros(len(MODALITIES), self.dim))
+        self.register_buffer("centres", torch.zeros(len(MODALITIES), self.width))
+        self.register_buffer("projection", None)
         self.head: Head | None = None  # ANFI's, which ranks with these embeddings
         self.to(memory_format=torch.channels_last).train()
+
+    @property
+    def dim(self) -> int:
+        return self.width if self.projection is None else self.projection.shape[1]
 
     @property
     def device(self) -> torch.device:
@@ -131,7 +139,7 @@ class Network(nn.Module):
         return F.normalize(self.neck(pooled))
 
     def embed(self, images: Tensor, modality: str) -> Tensor:
-        """What users get: the output less the modality's centre."""
+        """What users get: the output less the modality's centre, and then projected."""
         return self.centred(lambda view: self({modality: view}), images, MODALITIES.index(modality))
 
     def centred(
@@ -141,7 +149,11 @@ class Network(nn.Module):
         if self.config.mirror:
             embeddings = F.normalize(embeddings + forward(images.flip(3)))
         # A trace of the centre is left, so that an image exactly like it keeps a direction.
-        return F.normalize(embeddings - 0.999 * self.centres[side])
+        embeddings = embeddings - 0.999 * self.centres[side]
+        if self.projection is not None:
+            with mixed_precision(self.device, enabled=False):
+                embeddings = embeddings @ self.projection
+        return F.normalize(embeddings)
 
     @torch.no_grad()
     def tie_stems(self, share: float) -> None:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
@@ -20,7 +21,7 @@ from reid.models.network import Network
 from reid.models.weights import RANDOM, blank_network
 from reid.storage import local
 
-FORMAT = 1
+FORMAT = 2  # format 1 is the same, but never has a projection
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 
 
@@ -55,14 +56,16 @@ def load_model(folder: str | Path) -> tuple[Network, dict[str, Any]]:
     try:
         description = description_of(folder)
         require(
-            description["format"] == FORMAT,
-            f"it has format {description['format']}, and this release reads {FORMAT}",
+            description["format"] in (1, FORMAT),
+            f"it has format {description['format']}, and this release reads 1 to {FORMAT}",
         )
         config = _settings(description)
         network = blank_network(config.model)
+        weights = load_file(folder / _WEIGHTS)
+        if "projection" in weights:
+            network.projection = torch.empty(network.width, config.model.dim or 0)
         if description.get("anfi"):
             network.head = Head(config.anfi, network.dim)
-        weights = load_file(folder / _WEIGHTS)
         network.load_state_dict(weights)
         require(all(value.isfinite().all() for value in weights.values()), "a weight is not finite")
         return network, dict(description["trained"])

@@ -6,13 +6,14 @@ from scipy.sparse import csr_array
 import cluster
 from cluster.errors import require
 from cluster.labels import outliers_apart
-from cluster.vectors import Floats, unit_rows
+from cluster.vectors import Floats, Ints, normalised, unit_rows
 from reid.config import BlockConfig
 from reid.ranking.common import Distances, Images, listed, require_counts, within
 from reid.ranking.structure import Blocks
 
 BLOCK_SHARE = 0.5  # of an image's score; the rest is its own cosine. More would cost rank-1.
 LINKS = BlockConfig.m
+EXPANSION_HITS, _EXPANSION_WEIGHT = 3, 0.5
 
 
 def block(
@@ -44,14 +45,23 @@ def block(
         return _as_printed(images, 0.5 if theta is None else theta, m, clustering, expansion)
     gallery, group = images.gallery, images.gallery_group
     blocks = images.blocks if clustering else Blocks(gallery, group, np.arange(len(gallery)))
-    nodes = BLOCK_SHARE * blocks.nodes(theta, m)
+    nodes = blocks.nodes(theta, m)
+    hits = cluster.nearest(images.query, gallery, k=EXPANSION_HITS).indices
 
     def distances(rows: slice) -> Floats:
-        scores = (images.query[rows] * np.float32(BLOCK_SHARE - 1)) @ gallery.T
-        scores += (1 - blocks.damping(images.query[rows]) @ nodes.T).take(blocks.label, axis=1)
+        queries = images.query[rows]
+        asking = expanded(blocks.damping(queries), nodes, blocks.label[hits[rows]])
+        scores = (queries * np.float32(BLOCK_SHARE - 1)) @ gallery.T
+        scores += (1 - (BLOCK_SHARE * asking) @ nodes.T).take(blocks.label, axis=1)
         return scores
 
     return distances
+
+
+def expanded(queries: Floats, nodes: Floats, hit_blocks: Ints) -> Floats:
+    """Query expansion: move each damped query towards the blocks of its nearest images, which
+    show its person as the gallery's cameras and modality do."""
+    return normalised(queries + np.float32(_EXPANSION_WEIGHT) * nodes[hit_blocks].mean(axis=1))
 
 
 def check_links(theta: float | None, m: int) -> None:

@@ -43,9 +43,13 @@ class Blocks:
             node, block, _ = group_many(centre(rows, group))
             return cls(rows, group, block[node])
         order = canonical_order(rows)
-        centred, penalty = centre(rows[order], group[order]), ClusteringConfig.camera_penalty
+        centred = centre(rows[order], group[order])
         labels = cluster.best_clustering(
-            centred, mean_distance=_MEAN_DISTANCE, camera=group[order], camera_penalty=penalty
+            centred,
+            mean_distance=_MEAN_DISTANCE,
+            camera=group[order],
+            camera_penalty=ClusteringConfig.camera_penalty,
+            hub_penalty=ClusteringConfig.hub_penalty,
         ).labels
         # People seen once cluster too, with look-alikes, but those come less near.
         evidence = Recurrence(centred)

@@ -86,10 +86,12 @@ def starting_network(config: TrainConfig) -> Network:
     weights = weights if weights in (IMAGENET, RANDOM) else str(local(weights))
     if weights not in (IMAGENET, RANDOM) and Path(weights).is_dir():
         network, _ = load_model(weights)  # fine-tuning keeps that model's shape
+        network.projection = None  # it is fitted anew at the end
     else:
         network = pretrained_network(replace(config.model, weights=weights), config.seed)
+    asked = config.model
     network.config = replace(
-        network.config, weights=config.model.weights, mirror=config.model.mirror
+        network.config, weights=asked.weights, mirror=asked.mirror, dim=asked.dim
     )
     return network
 

@@ -17,18 +17,17 @@ from reid.data.table import Dataset
 from reid.evaluation.evaluate import DEFAULT_RANKERS, Bench, Evaluation, compare
 from reid.evaluation.protocols import settings
 from reid.files import replacing, write_text
-from reid.models.anfi import Head
 from reid.models.embedder import Embedder, batch_size
 from reid.progress import Progress, silent
-from reid.ranking.anfi_fit import fit_head
 from reid.report.training import write_training_report
+from reid.run.finish import finish_model
 from reid.run.prepare import Prepared, starting_network
 from reid.run.verdict import judge
 from reid.training.checkpoint import Checkpoint
 
 logger = logging.getLogger(__name__)
 
-_HEAD_IMAGES, _CENTRE_IMAGES = 8192, 1024
+_CENTRE_IMAGES = 1024
 
 
 def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent) -> None:
@@ -49,34 +48,6 @@ def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent)
     labelled = replace(run.training, table=labels)
     write_training_report(folder.report, config, history, labelled, embedder, evaluation)
     folder.publish()
-
-
-def finish_model(run: Prepared, state: Checkpoint) -> Embedder:
-    """The chosen epoch's network, with ANFI's head."""
-    run.network.load_state_dict(state.chosen_weights)
-    run.network.head = run.network.head or _fit_head(run, state)
-    trained = {
-        "recipe": run.config.recipe,
-        "epoch": state.chosen_epoch,
-        "layout": run.dataset.layout,
-        "variant": run.dataset.variant,
-        "images": {modality: len(images) for modality, images in run.images.items()},
-    }
-    return Embedder(run.network, trained)
-
-
-def _fit_head(run: Prepared, state: Checkpoint) -> Head:
-    """ANFI's head, from the images of some blocks as the chosen network sees them."""
-    embedder, network, parts = Embedder(run.network), run.network, []
-    for side, (modality, images) in enumerate(run.images.items()):
-        block = state.chosen_labels[f"{modality}.block"].numpy()
-        stride = -(-sum(map(len, run.images.values())) // _HEAD_IMAGES)
-        rows = np.flatnonzero((block >= 0) & (block % stride == 0))
-        batches = images.batches(rows, batch_size(network), network.device)
-        embeddings = embedder.embed_tensors(batches, len(rows), modality)
-        parts.append((embeddings, block[rows], np.full(len(rows), side)))
-    embeddings, labels, sides = map(np.concatenate, zip(*parts, strict=True))
-    return fit_head(embeddings, labels, sides, run.config.anfi, run.config.seed)
 
 
 def _maps(run: Prepared, evaluation: Evaluation, progress: Progress) -> tuple[float, float]:

@@ -48,6 +48,21 @@ class Matchable(NamedTuple):
     centroids: Floats
 
 
+class Proxies(NamedTuple):
+    """One modality's clusters, split by camera into P parts.
+
+    Attributes:
+        labels: Each image's part; -1 for outliers.
+        centroids: (P, dim).
+        cluster: (P,), and likewise `camera`.
+    """
+
+    labels: Ints
+    centroids: Floats
+    cluster: Ints
+    camera: Ints
+
+
 @dataclass(frozen=True)
 class Clusters:
     """One modality's K clusters.
@@ -66,6 +81,7 @@ class Clusters:
     representatives: Ints
     centroids: Floats
     nodes: Floats
+    proxies: Proxies
     block: Ints
     matchable: Matchable | None
     recurrence: float
@@ -159,7 +175,18 @@ def cluster_side(
     # Single images are their own nodes, and one array is then sent for both.
     alone = len(block) == len(rows)
     nodes = centroids if alone else unit_rows(share * centroids + (1 - share) * rows[chosen])
-    return Clusters(found, chosen, centroids, nodes, block, matchable, recurring)
+    camera = images.camera if config.loss.by_camera else np.zeros_like(images.camera)
+    proxies = _proxies(rows, found.labels, centroids, numbered(camera))
+    return Clusters(found, chosen, centroids, nodes, proxies, block, matchable, recurring)
+
+
+def _proxies(rows: Floats, labels: Ints, centroids: Floats, camera: Ints) -> Proxies:
+    inside, parts = labels >= 0, np.full(len(labels), -1)
+    cameras = camera.max() + 1
+    pairs, parts[inside] = np.unique((labels * cameras + camera)[inside], return_inverse=True)
+    if len(pairs) > len(centroids):
+        centroids = cluster.centroids(rows, parts)
+    return Proxies(parts, centroids, *np.divmod(pairs, cameras))
 
 
 def _cluster(
@@ -185,6 +212,7 @@ def _cluster(
         damping=settings.damping,
         camera=images.camera,
         camera_penalty=settings.camera_penalty,
+        hub_penalty=settings.hub_penalty,
         shards=shards,
     )
     require(

@@ -101,9 +101,9 @@ class Loop:
         rngs = [np.random.default_rng([config.seed, epoch, step]) for step in range(self.steps)]
         draws = [sampler.draw(rng) for rng in rngs]
         batches = {m: on_device(np.stack([draw[m] for draw in draws])) for m in sides}
-        clusters = {m: on_device(side.found.labels) for m, side in sides.items()}
+        proxies = {m: on_device(side.proxies.labels) for m, side in sides.items()}
         targets = {
-            m: Targets(*map(on_device, (side.centroids, side.nodes, side.block)))
+            m: Targets(*map(on_device, (*side.proxies[1:], side.nodes, side.block)))
             for m, side in sides.items()
         }
         # Single images teach little, so less of what the network knows is given up for them; and
@@ -117,7 +117,7 @@ class Loop:
         with repeatable(config.optimiser.mixed_precision):
             for step, rng in enumerate(rngs):
                 chosen = {m: rows[step] for m, rows in batches.items()}
-                labels = {m: clusters[m][rows] for m, rows in chosen.items()}
+                labels = {m: proxies[m][rows] for m, rows in chosen.items()}
                 generator.manual_seed(int(rng.integers(2**62)))
                 embeddings = self._forward(chosen, changes, generator)
                 terms = objective(embeddings, labels, generator)

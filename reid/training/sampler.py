@@ -10,11 +10,17 @@ from reid.training.labelling import Clusters
 
 
 class BatchSampler:
-    """Draws a few blocks, and images of each from every modality. Outliers are never drawn."""
+    """A PK sampler: it draws a few blocks, and images of each from every modality.
+
+    A block's odds are the square root of its size, as the smallest are mostly fragments. Outliers
+    are never drawn.
+    """
 
     def __init__(self, sides: Mapping[str, Clusters], config: BatchConfig) -> None:
         self._config = config
         self._blocks = 1 + max(side.block.max() for side in sides.values())
+        everyone = np.concatenate([side.image_blocks for side in sides.values()])
+        self._odds = np.bincount(everyone[everyone >= 0], minlength=self._blocks) ** 0.5
         self._members = {}
         for modality, side in sides.items():
             images = np.flatnonzero(side.found.labels >= 0)
@@ -31,7 +37,8 @@ class BatchSampler:
 
         The blocks take turns, so every batch-norm group has the same mix of people.
         """
-        order, each, batch = rng.permutation(self._blocks), self._config.images, dict[str, Ints]()
+        order = np.argsort(-self._odds / rng.exponential(size=self._blocks))
+        each, batch = self._config.images, dict[str, Ints]()
         for modality, (images, sizes, ends) in self._members.items():
             chosen = np.resize(order[sizes[order] > 0], self._config.clusters)
             pools = [images[ends[block] - sizes[block] : ends[block]] for block in chosen]

@@ -71,11 +71,15 @@ def test_search_by_group(within):
     assert_exact(neighbours.search_by_group(rows, camera, 9, within=within), distances, 9)
 
 
-def test_the_camera_penalty_reorders_neighbours_but_keeps_their_distances():
+@pytest.mark.parametrize(("for_camera", "for_hubs"), [(0.1, 0), (0, 0.5), (0.3, 0.5)])
+def test_penalties_reorder_neighbours_but_keep_their_distances(for_camera, for_hubs):
     rows, _, camera = synthetic_features(300, 16)
-    found, distances = nearest_rows(rows, 10, camera, 0.1, one_shard), squared(rows, rows)
-    beyond = distances > np.sort(distances, axis=1)[:, 41:42]
-    expected = np.argsort(distances + 0.2 * (camera[:, None] == camera) + 9 * beyond)[:, :10]
+    found = nearest_rows(rows, 10, camera, for_camera, for_hubs, one_shard)
+    distances, itself = squared(rows, rows), np.eye(300)
+    beyond = distances > np.sort(distances, axis=1)[:, 73:74]
+    merit = 1 - distances / 2 - for_camera * (camera[:, None] == camera) - 9 * beyond
+    crowding = np.sort(merit - 9 * itself, axis=1)[:, -20:].mean(axis=1)
+    expected = np.argsort(-(merit - for_hubs * crowding + 9 * itself))[:, :10]
     np.testing.assert_array_equal(found.indices, expected)
     np.testing.assert_allclose(
         found.distances, np.take_along_axis(distances, expected, 1), atol=1e-5

@@ -172,6 +172,17 @@ def test_supervised_training_uses_the_people_as_blocks(prepare, make_loop):
         np.testing.assert_array_equal(side.block[side.found.labels], run.images[modality].person)
 
 
+@pytest.mark.parametrize("recipe", ["default", "qgm_br"])
+def test_a_proxy_is_a_cluster_in_one_camera_but_for_the_papers_recipe(prepare, make_loop, recipe):
+    run = prepare(f"recipe={recipe}")
+    side = make_loop(run).label([])[0].sides["visible"]
+    inside, proxies = side.found.labels >= 0, side.proxies
+    own, camera = proxies.labels[inside], run.images["visible"].camera[inside]
+    np.testing.assert_array_equal(proxies.cluster[own], side.found.labels[inside])
+    np.testing.assert_array_equal(proxies.camera[own], camera * (recipe == "default"))
+    assert len(proxies.centroids) == len(set(zip(proxies.cluster, proxies.camera, strict=True)))
+
+
 def test_one_modality_trains_one_stem_for_both(prepare, make_loop):
     state = make_loop(prepare("data.modality=visible")).run(ignore)
     assert "infrared_clusters" not in state.history[-1]
@@ -184,6 +195,7 @@ def test_fine_tuning_starts_from_the_earlier_model_and_keeps_its_shape(prepare, 
     assert run.config.model.stripes == 4
     earlier = load_file(finished.model / "weights.safetensors")
     kept = {name: value for name, value in earlier.items() if not name.startswith("head.")}
+    del kept["projection"]
     torch.testing.assert_close(run.network.weights(), kept)
 
 
@@ -205,7 +217,7 @@ def test_the_full_network_takes_steps(prepare, make_loop, recipe):
     gates = [name for name in before if name.endswith("non_local.norm.weight")]
     assert len(gates) == 5
     assert all(not before[name].any() and state.weights[name].any() for name in gates)
-    assert run.network.dim == {"qgm_br": 2048, "default": 4 * 2048}[recipe]
+    assert run.network.width == {"qgm_br": 2048, "default": 4 * 2048}[recipe]
 
 
 @pytest.mark.parametrize("backbone", ["test_vit", "test_convnext", "test_resnet"])

@@ -5,8 +5,8 @@ import torch
 
 from reid.config import AugmentConfig, Chances, LossConfig
 from reid.data.augment import Dice, augment
-from reid.losses.cross_modal import block_contrast, prototype_distillation
 from reid.losses.objective import Objective, Targets
+from reid.losses.proxy import across_cameras, distillation, within_camera
 from reid.losses.qgm import noise_suppression, pairwise_margin
 from reid.models.layers import NonLocal, stripe_gem, stripe_mean
 
@@ -35,8 +35,9 @@ def test_noise_suppression_takes_only_small_cosines():
 
 
 def objective(**settings):
-    visible = Targets(at(0, 180), at(0, 180), torch.tensor([0, 1]))
-    infrared = Targets(at(120, 60), at(120, 60), torch.tensor([1, 0]))
+    cluster, camera = torch.tensor([[0, 1], [0, 0]])
+    visible = Targets(at(0, 180), cluster, camera, at(0, 180), torch.tensor([0, 1]))
+    infrared = Targets(at(120, 60), cluster, camera, at(120, 60), torch.tensor([1, 0]))
     return Objective(LossConfig(**settings), {"visible": visible, "infrared": infrared})
 
 
@@ -47,7 +48,8 @@ BATCH = (
 
 
 def test_the_papers_total():
-    terms = objective(temperature=1, mu=0.5, lambda_ma=1, lambda_distil=0, lambda_block=0)(*BATCH)
+    weights = {"lambda_ma": 1, "lambda_ns": 0.4, "lambda_distil": 0, "lambda_block": 0}
+    terms = objective(temperature=1, mu=0.5, **weights)(*BATCH)
     nce = (math.log(1 + math.exp(-2)) + math.log(1 + math.exp(-(0.75**0.5)))) / 2
     assert terms["ra"] == pytest.approx(0.5 * nce)
     assert terms["ma"] == pytest.approx((0.25 + 0) / 2)  # cosines 0.5 and 0.87 to matched nodes
@@ -58,20 +60,27 @@ def test_the_papers_total():
 def test_memory_moves_only_for_clusters_in_the_batch():
     one = objective(momentum=0.5)
     one.remember(*BATCH)
-    torch.testing.assert_close(one.targets["infrared"].memory, at(135, 60))
+    torch.testing.assert_close(one.memory, at(0, 180, 135, 60))
 
 
-def test_distillation_pulls_towards_the_nearest_prototype_of_the_other_modality():
-    angle = torch.zeros(1, requires_grad=True)
-    image = torch.stack([angle.cos(), angle.sin()], dim=1)
-    prototype_distillation(image, at(0), [at(0, 180), at(50, -120)], 0.1).backward()
-    assert angle.grad < -1
+def test_another_cameras_proxies_are_no_rivals_within_a_camera():
+    logits, camera = torch.tensor([[1.0, 0, 9]]), torch.tensor([0, 0, 1])
+    loss = within_camera(logits, torch.tensor([0]), camera)
+    assert loss == pytest.approx(math.log(1 + math.exp(-1)))
 
 
-def test_block_contrast():
-    loss = block_contrast(at(0, 60, 90), torch.tensor([4, 4, 7]))
-    expected = (math.log(1 + math.exp(-5)) + math.log(1 + math.exp(10 * 0.75**0.5 - 5))) / 2
-    assert loss == pytest.approx(expected, rel=1e-4)
+def test_a_blocks_proxies_share_the_target_across_cameras():
+    logits = torch.tensor([[4.0, 2, 1]]).log()
+    loss = across_cameras(logits, torch.tensor([0]), block=torch.tensor([5, 6, 5]))
+    assert loss == pytest.approx(-(math.log(4 / 7) + math.log(1 / 7)) / 2)
+
+
+def test_distillation_believes_in_each_cameras_best_proxy_as_far_as_it_is_near():
+    logits = torch.zeros(1, 5, requires_grad=True)
+    teacher, camera = torch.tensor([[0.9, 0.5, 0.5, 0.1, 0.1]]), torch.tensor([0, 0, 1, 1, 2])
+    distillation(logits, teacher, camera, 3).backward()
+    expected = torch.tensor([[0.0, -8, -2, -10, -4]]).softmax(dim=1)
+    torch.testing.assert_close(1 / 5 - logits.grad, expected)
 
 
 def test_non_local_starts_as_the_identity():
@@ -100,7 +109,7 @@ def test_augmentation_is_seeded_and_differs_by_image(modality, channels):
 
 
 def test_augmentation_follows_the_data():
-    assert AugmentConfig().suited(1, 0) == Chances(erase=0.5)  # one modality keeps its colour
+    assert AugmentConfig().suited(1, 0) == Chances(erase=0.5, light=1)  # it keeps its colour
     assert AugmentConfig(channels=0.2).suited(1, 1).channels == 0.2
     assert [AugmentConfig().suited(2, share).polarity for share in (0, 0.5, 1)] == [0.5, 0.25, 0]
 
@@ -111,3 +120,15 @@ def test_greyscale_is_luma():
     torch.testing.assert_close(
         augment(red, "visible", config, *thrown(red)), torch.full_like(red, 0.299)
     )
+
+
+def test_another_band_may_see_a_colour_as_light_or_dark_but_leaves_grey_alone():
+    def seen(*colour):
+        images = torch.tensor(colour).view(1, 3, 1, 1).repeat(400, 1, 8, 4)
+        return augment(images, "visible", Chances(channels=1), *thrown(images))[:, 0, 0, 0]
+
+    torch.testing.assert_close(seen(0.5, 0.5, 0.5), torch.full((400,), 0.5))
+    coloured = seen(0.7, 0.5, 0.3)  # no mix of its channels lies outside 0.3 to 0.7
+    darker, lighter = (coloured < 0.3).float().mean(), (coloured > 0.7).float().mean()
+    assert min(darker, lighter) > 0.15
+    assert abs(darker - lighter) < 0.1

@@ -78,7 +78,7 @@ def test_paths_images_and_arrays_embed_alike(finished, walkers):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda model: model.update(format=2), "format 2"),
+        (lambda model: model.update(format=99), "format 99"),
         (lambda model: model["architecture"].update(stripes=2), "do not fit"),
         (lambda model: model["architecture"].update(backbone="hf-hub:a/b"), "no backbone"),
         (None, "no weights.safetensors"),

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from cluster import InputError
 from reid import migration
 from reid.cli.compose import compose
 from reid.cli.tuning import compose_plan
+from reid.config import flatten, with_values
 from reid.data.readers import read_dataset
 from reid.run.prepare import prepared
 from reid.run.results import write_results
@@ -48,6 +50,7 @@ def test_a_model_embeds_as_it_did(stored, expected):
     model = reid.Embedder.load("study/model")
     assert model.fingerprint == expected["fingerprint"]
     assert model.head.config.steps == 5
+    assert model.network.projection is None
     cosines = (model.embed_dataset(read_dataset("images")) * np.load("embeddings.npy")).sum(axis=1)
     assert cosines.min() > 0.995  # they were made in bfloat16, which not every processor has
 
@@ -79,7 +82,8 @@ def test_a_study_keeps_its_trials(stored):
     trials, best = pq.read_table("study/trials.parquet"), compose([], stored / "study/best.yaml")
     outcome = run_study(compose_plan([*COMMAND, *SEARCH]))
     assert pq.read_table(outcome.folder.table) == trials
-    assert compose([], outcome.folder.best) == best
+    # The best trial had that release's default, which its own file cannot tell from no choice.
+    assert compose([], outcome.folder.best) == with_values(best, {"loss.lambda_ns": 0.4})
     with pytest.raises(InputError, match="another seed"):
         run_study(compose_plan([*COMMAND, *SEARCH, "seed=1"]))
 
@@ -99,10 +103,20 @@ def test_a_users_choices_and_the_papers_recipe_survive(stored):
     settings["augment"]["tone"], settings["recipe"] = 0.3, "qgm_br"
     upgraded, paper = migration.upgraded(settings), compose(["recipe=qgm_br", "size=small"])
     assert upgraded["augment.tone"] == 0.3
-    assert upgraded["augment.erase"] == paper.augment.erase
-    assert upgraded["clustering.colour"] == paper.clustering.colour
+    for key in ("augment.erase", "augment.light", "clustering.colour", "loss.by_camera"):
+        assert upgraded[key] == flatten(asdict(paper))[key]
     by_hand = {"clustering": {"camera_penalty": 0.1}}
     assert migration.upgraded(by_hand) == {"clustering.camera_penalty": 0.1}
+
+
+@pytest.mark.parametrize("recipe", ["default", "qgm_br"])
+def test_a_run_of_the_second_format_is_the_same_run(recipe):
+    config = compose(["size=small", f"recipe={recipe}"])
+    stored = flatten(migration.stamped(config)) | {migration.FORMAT_KEY: 2, "loss.lambda_ns": 0.4}
+    stored["clustering.camera_penalty"] = 0.03 if recipe == "default" else 0
+    for key in ("augment.light", "clustering.hub_penalty", "loss.by_camera", "model.dim"):
+        del stored[key]
+    assert not migration.differences(stored, config)
 
 
 def test_a_new_setting_strands_no_run_and_a_later_format_is_named():

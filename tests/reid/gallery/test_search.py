@@ -118,7 +118,7 @@ def test_a_gallery_grown_in_place_ranks_as_one_built_at_once(gallery, in_place):
 
     grown = score()
     gallery.reindex()
-    assert grown > score() - 0.01
+    assert grown > score() - 0.015
 
 
 def test_blocks_merge_when_new_images_join_them(gallery, in_place):

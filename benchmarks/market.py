@@ -1,0 +1,102 @@
+"""Accuracy on real people, without labels and with them.
+
+    python -m benchmarks.market MARKET TABLES [size=full] [KEY=VALUE]...
+
+MARKET is your copy of Market-1501, and TABLES a folder for `benchmarks.market_tables`. `size=full`
+learns from all of its training people, and `size=small` from 250. It needs no Ray, Faiss or Hydra.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+from sklearn.metrics import pair_confusion_matrix
+
+from benchmarks.market_tables import write_tables
+from benchmarks.measure import header, row
+from benchmarks.runs import config_of, scorer, trained
+from reid.run.prepare import Prepared
+from reid.training.checkpoint import Checkpoint
+
+RANKERS = "cosine", "block", "aim"
+SETS = {"market": ["data.modality=visible"], "night": []}
+RUNS = {
+    "no labels": [],
+    "supervised": ["recipe=supervised"],
+    "no cameras": ["data.cameras=false"],
+    "qgm_br": ["recipe=qgm_br"],
+}
+
+
+def label_errors(
+    block: np.ndarray, person: np.ndarray, camera: np.ndarray, modality: np.ndarray
+) -> dict[str, str]:
+    """The precision and recall of the pairs that share a block, by where the two were seen."""
+    block = np.where(block < 0, -1 - np.arange(len(block)), block)
+
+    def pairs(part: np.ndarray) -> np.ndarray:
+        masks = (part == name for name in np.unique(part))
+        return sum(pair_confusion_matrix(person[own], block[own]) for own in masks)
+
+    kinds = {"one camera": pairs(camera)}
+    for name in np.unique(modality):
+        own = modality == name
+        whole = pair_confusion_matrix(person[own], block[own])
+        alone = (own & (camera == one) for one in np.unique(camera[own]))
+        apart = sum(pair_confusion_matrix(person[mask], block[mask]) for mask in alone)
+        kinds[f"two {name} cameras"] = whole - apart
+    if len(np.unique(modality)) > 1:
+        kinds["two modalities"] = pair_confusion_matrix(person, block) - pairs(modality)
+    return {
+        kind: f"{right / max(1, right + wrong):.2f} / {right / max(1, right + missed):.2f}"
+        for kind, ((_, wrong), (missed, right)) in kinds.items()
+    }
+
+
+def errors_of(run: Prepared, state: Checkpoint) -> dict[str, str]:
+    """The people are read only here, once training is over."""
+    training, columns = run.dataset.for_training(), []
+    for modality, images in run.images.items():
+        side = training.where("modality", modality).take(images.rows)
+        facts = (side.column(name) for name in ("person", "camera", "modality"))
+        columns.append((state.chosen_labels[f"{modality}.block"].numpy(), *facts))
+    return label_errors(*map(np.concatenate, zip(*columns, strict=True)))
+
+
+def measure(table: Path, overrides: list[str]) -> tuple[list[float], dict[str, str]]:
+    """One run's seconds, then each ranker's rank-1 and mAP; and its labels' errors."""
+    start = time.perf_counter()
+    with trained(table, *overrides) as (run, state):
+        figures, score = [time.perf_counter() - start], scorer(run)
+        for result in map(score, RANKERS):
+            figures += [100 * result.cmc[0], 100 * result.map]
+        return figures, errors_of(run, state)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("market", type=Path)
+    parser.add_argument("tables", type=Path)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=["no labels", "supervised"])
+    flags = parser.parse_args()
+    suffix = "" if config_of(*flags.overrides).size == "full" else "-quick"
+    if not (flags.tables / "night-quick.csv").exists():  # the last to be written
+        write_tables(flags.market, flags.tables)
+    scores = (f"{ranker} {figure}" for ranker in RANKERS for figure in ("rank-1", "mAP"))
+    header("Set", "Run", "Seconds", *scores, "The first seed's labels: precision / recall")
+    for name in flags.sets:
+        for run in flags.runs:
+            table, own = flags.tables / f"{name}{suffix}.csv", SETS[name] + RUNS[run]
+            seeds = ([*own, *flags.overrides, f"seed={seed}"] for seed in range(flags.seeds))
+            figures, errors = zip(*(measure(table, one) for one in seeds), strict=True)
+            shown = "night, simulated" if name == "night" else name
+            described = "; ".join(f"{kind} {text}" for kind, text in errors[0].items())
+            row(shown, run, *np.mean(figures, axis=0), described)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""Whole training runs in this process. They need no Ray or Hydra, which a GPU host may lack."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+
+import reid
+from reid.config import TrainConfig, flatten, with_values
+from reid.evaluation.evaluate import Bench, Result
+from reid.evaluation.protocols import settings
+from reid.models.network import default_device
+from reid.run.finish import finish_model
+from reid.run.prepare import Prepared, prepared
+from reid.training.checkpoint import Checkpoint
+from reid.training.labelling import local_labeller
+from reid.training.loop import Loop
+
+_CONF = Path(reid.__file__).with_name("conf")
+
+
+def config_of(*overrides: str) -> TrainConfig:
+    """What `reid train size=small OVERRIDES` composes."""
+    given = {key: yaml.safe_load(text) for key, text in (one.split("=", 1) for one in overrides)}
+    size, recipe = given.get("size", "small"), given.get("recipe", "default")
+    values = {}
+    for name in (f"size/{size}", f"recipe/{recipe}", f"pair/{recipe}_{size}"):
+        if (file := _CONF / f"{name}.yaml").exists():
+            values |= flatten(yaml.safe_load(file.read_text()))
+    return with_values(TrainConfig(), values | given)
+
+
+@contextmanager
+def trained(
+    data: Path, *overrides: str, watch: Callable[[Prepared], None] = lambda run: None
+) -> Iterator[tuple[Prepared, Checkpoint]]:
+    """Train, calling `watch` after each epoch. The run's network ends as the finished model."""
+    with tempfile.TemporaryDirectory() as output:
+        paths = {"data.root": str(data), "output": output}
+        with prepared(with_values(config_of(*overrides), paths)) as run:
+            network, labeller = run.network, local_labeller(run.config, run.images)
+            loop = Loop(run.config, network.to(default_device()), run.images, labeller)
+            state = loop.run(lambda state: watch(run))
+            finish_model(run, state)
+            yield run, state
+
+
+def scorer(run: Prepared) -> Callable[..., Result]:
+    """The first setting of the data's protocol, by any ranker."""
+    test = run.dataset.for_testing()
+    bench = Bench(test, reid.Embedder(run.network).embed_dataset(test))
+    return lambda ranker="cosine", **options: bench.run(settings(test)[0], ranker, **options)
+
+
+def cosine(data: Path, *overrides: str) -> Result:
+    with trained(data, *overrides) as (run, _):
+        return scorer(run)()
+
+
+def cells(result: Result) -> tuple[str, str]:
+    return f"{100 * result.cmc[0]:.1f}", f"{100 * result.map:.1f}"
