@@ -7,21 +7,25 @@ from typing import Annotated
 
 import numpy as np
 import typer
+from numpy.typing import ArrayLike
 from sklearn.metrics import pair_confusion_matrix
 
 import reid
 from benchmarks.measure import header, row
-from benchmarks.runs import cells, config_of, cosine, scorer, trained
+from benchmarks.runs import cells, config_of, cosine, fact, scorer, trained, untrained
+from cluster.labels import outliers_apart
 from reid.data.readers import read_dataset
 from reid.data.sample import render
 from reid.gallery.images import add_dataset
 from reid.models.weights import pretrained_network
+from reid.training.labelling import local_labeller
 
 app = typer.Typer(help=__doc__)
 
 SHORT = ("epochs=6", "steps=49")  # a third of the steps on walkers
 Overrides = Annotated[list[str] | None, typer.Argument()]
 
+LABELLING = "clustering.", "matching."
 PARTS = {
     "the three-stage trunk": ["model.stages=4"],
     "stripes": ["model.stripes=1"],
@@ -59,6 +63,33 @@ def ablation(data: Path, overrides: Overrides = None, seeds: int = 1, only: str 
         runs = [cosine(data, *overrides or (), *off, f"seed={seed}") for seed in range(seeds)]
         first, maps = 100 * np.transpose([(run.cmc[0], run.map) for run in runs])
         row(name, first.mean(), maps.mean(), maps.min(), maps.max())
+
+
+def pair_scores(person: np.ndarray, block: ArrayLike) -> tuple[float, float, float]:
+    """Precision, recall and F1 of the pairs that share a block."""
+    (_, wrong), (missed, right) = pair_confusion_matrix(person, block)
+    return (
+        right / (right + wrong),
+        right / (right + missed),
+        2 * right / (2 * right + wrong + missed),
+    )
+
+
+@app.command()
+def labels(data: Path, overrides: Overrides = None) -> None:
+    """The starting network's blocks, without each part of labelling. It trains nothing."""
+    parts = {f"without {n}": off for n, off in PARTS.items() if off[0].startswith(LABELLING)}
+    with untrained(data, *overrides or ()) as run:
+        embedder, device, embeddings = reid.Embedder(run.network), run.network.device, {}
+        for modality, side in run.images.items():
+            batches = side.batches(np.arange(len(side)), 32, device)
+            embeddings[modality] = embedder.embed_tensors(batches, len(side), modality)
+        header("Labelling", "Precision", "Recall", "F1")
+        for name, off in ({"default": []} | parts).items():
+            label = local_labeller(config_of(*overrides or (), *off), run.images)
+            sides = label(embeddings, dict.fromkeys(embeddings)).sides.values()
+            block = outliers_apart(np.concatenate([side.image_blocks for side in sides]))
+            row(name, *pair_scores(fact(run, "person"), block))
 
 
 @app.command()
@@ -132,10 +163,8 @@ def blocks(model: Path, data: Path) -> None:
     with tempfile.TemporaryDirectory() as folder, reid.Gallery.open(folder) as gallery:
         add_dataset(gallery, images.without("person"), reid.Embedder.load(model))
         block = [record.block for record in gallery.records()]
-    (_, wrong), (missed, right) = pair_confusion_matrix(images.codes("person"), block)
     header("Images", "Blocks", "Precision", "Recall", "F1")
-    shares = right / (right + wrong), right / (right + missed)
-    row(len(block), len(set(block)), *shares, 2 * right / (2 * right + wrong + missed))
+    row(len(block), len(set(block)), *pair_scores(images.codes("person"), block))
 
 
 if __name__ == "__main__":

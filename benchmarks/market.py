@@ -15,7 +15,8 @@ from sklearn.metrics import pair_confusion_matrix
 
 from benchmarks.market_tables import write_tables
 from benchmarks.measure import header, row
-from benchmarks.runs import config_of, scorer, trained
+from benchmarks.runs import config_of, fact, scorer, trained
+from cluster.labels import outliers_apart
 from reid.run.prepare import Prepared
 from reid.training.checkpoint import Checkpoint
 
@@ -33,21 +34,19 @@ def label_errors(
     block: np.ndarray, person: np.ndarray, camera: np.ndarray, modality: np.ndarray
 ) -> dict[str, str]:
     """The precision and recall of the pairs that share a block, by where the two were seen."""
-    block = np.where(block < 0, -1 - np.arange(len(block)), block)
+    block = outliers_apart(block)
 
-    def pairs(part: np.ndarray) -> np.ndarray:
-        masks = (part == name for name in np.unique(part))
+    def pairs(*masks: np.ndarray) -> np.ndarray:
         return sum(pair_confusion_matrix(person[own], block[own]) for own in masks)
 
-    kinds = {"one camera": pairs(camera)}
-    for name in np.unique(modality):
-        own = modality == name
-        whole = pair_confusion_matrix(person[own], block[own])
-        alone = (own & (camera == one) for one in np.unique(camera[own]))
-        apart = sum(pair_confusion_matrix(person[mask], block[mask]) for mask in alone)
-        kinds[f"two {name} cameras"] = whole - apart
-    if len(np.unique(modality)) > 1:
-        kinds["two modalities"] = pair_confusion_matrix(person, block) - pairs(modality)
+    cameras = [camera == name for name in np.unique(camera)]
+    sides = {name: modality == name for name in np.unique(modality)}
+    kinds = {"one camera": pairs(*cameras)}
+    for name, side in sides.items():
+        own = (side & one for one in cameras if (side & one).any())
+        kinds[f"two {name} cameras"] = pairs(side) - pairs(*own)
+    if len(sides) > 1:
+        kinds["two modalities"] = pair_confusion_matrix(person, block) - pairs(*sides.values())
     return {
         kind: f"{right / max(1, right + wrong):.2f} / {right / max(1, right + missed):.2f}"
         for kind, ((_, wrong), (missed, right)) in kinds.items()
@@ -55,13 +54,8 @@ def label_errors(
 
 
 def errors_of(run: Prepared, state: Checkpoint) -> dict[str, str]:
-    """The people are read only here, once training is over."""
-    training, columns = run.dataset.for_training(), []
-    for modality, images in run.images.items():
-        side = training.where("modality", modality).take(images.rows)
-        facts = (side.column(name) for name in ("person", "camera", "modality"))
-        columns.append((state.chosen_labels[f"{modality}.block"].numpy(), *facts))
-    return label_errors(*map(np.concatenate, zip(*columns, strict=True)))
+    block = np.concatenate([state.chosen_labels[f"{modality}.block"] for modality in run.images])
+    return label_errors(block, *(fact(run, name) for name in ("person", "camera", "modality")))
 
 
 def measure(table: Path, overrides: list[str]) -> tuple[list[float], dict[str, str]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import yaml
 
 import reid
@@ -33,18 +34,31 @@ def config_of(*overrides: str) -> TrainConfig:
 
 
 @contextmanager
+def untrained(data: Path, *overrides: str) -> Iterator[Prepared]:
+    with tempfile.TemporaryDirectory() as output:
+        paths = {"data.root": str(data), "output": output}
+        with prepared(with_values(config_of(*overrides), paths)) as run:
+            run.network.to(default_device())
+            yield run
+
+
+def fact(run: Prepared, name: str) -> np.ndarray:
+    """A column for the training images, in their order. Training itself never sees `person`."""
+    table = run.dataset.for_training()
+    sides = (table.where("modality", m).take(images.rows) for m, images in run.images.items())
+    return np.concatenate([side.column(name) for side in sides])
+
+
+@contextmanager
 def trained(
     data: Path, *overrides: str, watch: Callable[[Prepared], None] = lambda run: None
 ) -> Iterator[tuple[Prepared, Checkpoint]]:
     """Train, calling `watch` after each epoch. The run's network ends as the finished model."""
-    with tempfile.TemporaryDirectory() as output:
-        paths = {"data.root": str(data), "output": output}
-        with prepared(with_values(config_of(*overrides), paths)) as run:
-            network, labeller = run.network, local_labeller(run.config, run.images)
-            loop = Loop(run.config, network.to(default_device()), run.images, labeller)
-            state = loop.run(lambda state: watch(run))
-            finish_model(run, state)
-            yield run, state
+    with untrained(data, *overrides) as run:
+        loop = Loop(run.config, run.network, run.images, local_labeller(run.config, run.images))
+        state = loop.run(lambda state: watch(run))
+        finish_model(run, state)
+        yield run, state
 
 
 def scorer(run: Prepared) -> Callable[..., Result]:

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import reid
-from cluster.scale import silhouette
+from cluster.scale import best_clustering, silhouette
 from cluster.vectors import unit_rows
 from reid.config import TrainConfig
 from reid.ranking import checked_images
@@ -35,6 +35,14 @@ def test_they_give_clusters_that_are_matched():
     assert 0.04 < silhouette(images(person, 1), person) < 0.07
     blocks = [side.image_blocks for side in labelled(person).sides.values()]
     assert adjusted_rand_score(np.tile(person, 2), np.concatenate(blocks)) > 0.5
+
+
+def test_a_few_strong_directions_of_light_do_not_become_the_clusters():
+    rng, person = np.random.default_rng(0), np.arange(1000) // 10
+    rows = rng.standard_normal((100, 128))[person] + 1.6 * rng.standard_normal((1000, 128))
+    rows[:, :3] += 9 * rng.standard_normal((1000, 3))
+    found = best_clustering(rows, damping=True, hub_penalty=0.5)
+    assert adjusted_rand_score(person, found.labels) > 0.3
 
 
 def test_they_give_blocks_that_help():
