@@ -21,7 +21,7 @@ MEAN_DISTANCE = 0.85
 _LINKED_WITHIN = 0.97  # farther pairs are many, and add next to nothing to a mean
 # Any few nearest neighbours have a fair silhouette: among real people it is highest at the least
 # k1, where a cluster is a fifth of a person. So each unit of log k1 below the trusted one costs.
-_DOUBT, _TRUSTED_K1 = 0.04, 20
+_DOUBT, TRUSTED_K1 = 0.04, 20
 _SAMPLE = 2000
 _MOST_NEIGHBOURS = 50_000_000  # rows times k1, which memory grows with
 
@@ -44,6 +44,7 @@ def best_clustering(
     min_samples: int = 4,
     mean_distance: float = MEAN_DISTANCE,
     near: int | None = None,
+    trusted_k1: int = TRUSTED_K1,
     damping: bool = False,
     camera: ArrayLike | None = None,
     camera_penalty: float = 0.0,
@@ -57,6 +58,7 @@ def best_clustering(
         eps: If given, DBSCAN clusters with it and `min_samples`, as in `pseudo_labels`. Otherwise
             average linkage merges clusters up to `mean_distance`, and leaves no outliers.
         near: An earlier choice of k1. Only it and the rungs beside it are tried.
+        trusted_k1: A lower k1 must have a clearly better silhouette to be chosen.
         damping: Whether to seek neighbours with the directions damped in which they differ.
         camera: Each row's camera.
         camera_penalty: Taken off the cosine of two rows from one camera when ranking neighbours.
@@ -80,17 +82,17 @@ def best_clustering(
         if damping:  # weak rows alone favour a few huge clusters, and damped ones many tiny ones
             score = (score + silhouette(damped, labels)) / 2
         candidate = Clustering(labels, rung, radius, score)
-        if (merit := _merit(candidate)) > best_merit:
+        if (merit := _merit(candidate, trusted_k1)) > best_merit:
             best, best_merit = candidate, merit
         if merit < 0.75 * best_merit and best_merit > 0:
             break  # people are merging, and larger neighbourhoods only merge more
     return best
 
 
-def _merit(found: Clustering) -> float:
+def _merit(found: Clustering, trusted_k1: int) -> float:
     """Any clustering beats none, and several clusters beat one that holds everything."""
     clusters = int(found.labels.max()) + 1
-    doubt = _DOUBT * max(0, math.log(_TRUSTED_K1 / found.k1))
+    doubt = _DOUBT * max(0, math.log(trusted_k1 / found.k1))
     return found.silhouette - doubt if clusters > 1 else clusters - 3
 
 

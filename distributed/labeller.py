@@ -51,7 +51,9 @@ class PoolLabeller:
                 cluster_side,
                 len(images),
                 [share[modality] for share in shares],
-                *(Known.of(images, self.config), self.config, hints[modality]),
+                Known.of(images, self.config, len(self.images)),
+                self.config,
+                hints[modality],
             )
             for modality, images in self.images.items()
         }

@@ -46,10 +46,10 @@ def pseudo_people(rows: Floats, side: Ints, camera: Ints) -> tuple[Ints, float]:
     """Each row's block as the default recipe would find it, or -1; and the labels' quality."""
     recipe, people = TrainConfig(), np.empty(len(rows), np.int64)
     masks = {str(name): side == name for name in np.unique(side)}
-    sides = {
-        name: cluster_side(rows[mask], Known("given", camera[mask], None), recipe, None)
-        for name, mask in masks.items()
-    }
+    sides = {}
+    for name, mask in masks.items():
+        known = Known("given", camera[mask], None, paired=len(masks) > 1)
+        sides[name] = cluster_side(rows[mask], known, recipe, None)
     labelling = join_sides(sides, recipe)
     for name, found in labelling.sides.items():
         people[masks[name]] = found.image_blocks

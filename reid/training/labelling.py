@@ -14,25 +14,29 @@ from cluster.centres import centre
 from cluster.damping import SAMPLE, Damping
 from cluster.errors import require
 from cluster.recurrence import Recurrence
-from cluster.scale import MEAN_DISTANCE, Clustering, margin, silhouette
+from cluster.scale import MEAN_DISTANCE, TRUSTED_K1, Clustering, margin, silhouette
 from cluster.shards import Shards, one_shard
 from cluster.vectors import Floats, Ints, directions, even_sample, numbered, unit_rows
 from reid.config import ClusteringConfig, TrainConfig
 from reid.data.cache import CachedImages
 
+# Two modalities share a person's images. Matching can join a split, but nothing undoes a merge.
+_PAIRED_K1 = 11
+
 
 class Known(NamedTuple):
-    """All that labelling is told of one modality's images."""
+    """All that labelling is told of one modality's images; `paired` if there is another."""
 
     modality: str
     camera: Ints
     person: Ints | None
     colours: Floats | None = None
+    paired: bool = False
 
     @classmethod
-    def of(cls, images: CachedImages, config: TrainConfig) -> "Known":
+    def of(cls, images: CachedImages, config: TrainConfig, modalities: int) -> "Known":
         colours = images.colours if config.clustering.colour and not config.supervised else None
-        return cls(images.modality, images.camera, images.person, colours)
+        return cls(images.modality, images.camera, images.person, colours, modalities > 1)
 
 
 class Matchable(NamedTuple):
@@ -127,7 +131,7 @@ def local_labeller(config: TrainConfig, images: Mapping[str, CachedImages]) -> L
 
     def label(embeddings: Mapping[str, Floats], hints: Hints) -> Labelling:
         sides = {
-            m: cluster_side(embeddings[m], Known.of(side, config), config, hints[m])
+            m: cluster_side(embeddings[m], Known.of(side, config, len(images)), config, hints[m])
             for m, side in images.items()
         }
         return join_sides(sides, config)
@@ -209,6 +213,7 @@ def _cluster(
         min_samples=settings.min_samples,
         mean_distance=mean_distance,
         near=hint,
+        trusted_k1=_PAIRED_K1 if images.paired else TRUSTED_K1,
         damping=settings.damping,
         camera=images.camera,
         camera_penalty=settings.camera_penalty,
