@@ -28,7 +28,7 @@ from tests.distributed.conftest import LOOPBACK, REPOSITORY, private_host, read_
 pytestmark = pytest.mark.ray
 
 URL, HOSTILE = "http://127.0.0.1:8123", "<img src=x onerror=alert(1)>"
-QUERY = {"embeddings": np.random.default_rng(0).standard_normal((3, 1024)).tolist(), "top": 20}
+QUERY = {"embeddings": np.random.default_rng(0).standard_normal((3, 512)).tolist(), "top": 20}
 
 
 @pytest.fixture(scope="module")

@@ -98,8 +98,8 @@ def test_every_interface_gives_the_same_scores(finished, walkers, embedded):
     [
         (lambda rows: rows[:0], "has no row for 1 of the"),
         (lambda rows: rows * 2, "several rows"),
-        (lambda rows: [rows[0] | {"embedding": [np.nan] * 1024}], "hold NaN"),
-        (lambda rows: [rows[0] | {"embedding": [1.0] * 5}], "another width than the usual 1024"),
+        (lambda rows: [rows[0] | {"embedding": [np.nan] * 512}], "hold NaN"),
+        (lambda rows: [rows[0] | {"embedding": [1.0] * 5}], "another width than the usual 512"),
     ],
 )
 def test_bad_embeddings_name_the_cause(walkers, embedded, tmp_path, change, message):

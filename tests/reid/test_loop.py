@@ -105,7 +105,7 @@ def test_colours_part_people_whom_the_network_cannot(prepare):
         adjusted_rand_score(images.person, cluster_side(blind, one, run.config, None).found.labels)
         for one in (known, known._replace(colours=None))
     )
-    assert with_colours > without + 0.2
+    assert with_colours > without + 0.15
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_the_command_line_answers_as_python_does(folder, walkers, ranker, tmp_pa
 
 def test_parquet_out_and_in(folder, finished, walkers, other_model, tmp_path):
     with reid.Gallery.open(folder) as gallery:
-        gallery.add(["=1+1"], np.ones((1, 1024)), "infrared", times="2027-01-02T03:04:05.5Z")
+        gallery.add(["=1+1"], np.ones((1, 512)), "infrared", times="2027-01-02T03:04:05.5Z")
     call("gallery", "export", "--gallery", folder, "--output", file := tmp_path / "out.parquet")
     call("gallery", "add", "--gallery", tmp_path / "copy", file)
     assert listed(tmp_path / "copy") == listed(folder)
@@ -102,7 +102,7 @@ def test_a_missing_gallery_is_not_created_and_names_stay_text(folder, tmp_path):
     assert "no gallery in" in call("gallery", "list", "--gallery", tmp_path / "typo", status=2)
     assert not (tmp_path / "typo").exists()
     with reid.Gallery.open(folder) as gallery:
-        gallery.add(["x\n"], np.ones((1, 1024)), people="\x1b[2J{records}")
+        gallery.add(["x\n"], np.ones((1, 512)), people="\x1b[2J{records}")
     assert "x\\n\t\\x1b[2J{records}\tvisible" in call("gallery", "list", "--gallery", folder)
 
 
