@@ -51,7 +51,7 @@ def steps(trunk: Trunk, forward: Callable[[], Tensor], count: int) -> None:
         forward().square().mean().backward()
 
 
-def main(ready: Callable[[], None] = lambda: None) -> None:
+def main() -> None:
     config = with_values(TrainConfig(), {"model.weights": "random"})
     first = pretrained_network(config.model, 0).trunk.cuda()
     count, groups = config.batch.clusters * config.batch.images, config.batch.groups
@@ -71,7 +71,6 @@ def main(ready: Callable[[], None] = lambda: None) -> None:
         }
         for way in ways.values():
             steps(*way, 4)
-        ready()
         header(f"{torch.cuda.get_device_name()}, batches of {2 * count}", "Images/s")
         for name, way in ways.items():
             row(name, 2 * count * STEPS / timed(partial(steps, *way, STEPS))[1])
