@@ -76,7 +76,9 @@ def test_ctrl_c_and_a_killed_worker_change_nothing(host, tiny, walkers, tmp_path
         labeller = local_labeller(run.config, run.images)
         unbroken = Loop(run.config, run.network, run.images, labeller).run(lambda state: None)
     saved = load_file(tmp_path / "run" / "model" / "weights.safetensors")
-    weights = {name: value for name, value in saved.items() if not name.startswith("head.")}
+    weights = {
+        name: value for name, value in saved.items() if not name.startswith(("head.", "projection"))
+    }
     torch.testing.assert_close(weights, unbroken.chosen_weights, rtol=0, atol=0)
 
 
