@@ -8,6 +8,7 @@ provider:
   type: aws
   region: us-west-2
   use_internal_ips: true  # reach it through a VPN or a bastion
+  cache_stopped_nodes: false  # a stopped machine would keep its disk, with pictures of people
 
 auth:
   ssh_user: ubuntu
@@ -26,7 +27,7 @@ available_node_types:
         BlockDeviceMappings:
           - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, Encrypted: true}}
   gpu:
-    min_workers: 1  # workers=N asks for more, and they join between epochs
+    min_workers: 1  # workers=N asks for more, and they join the run
     max_workers: 4
     resources: {CPU: 8, GPU: 1}
     node_config:
@@ -34,13 +35,13 @@ available_node_types:
       <<: *machine
 
 file_mounts:
-  ~/reid-source: .
-  ~/.ray/auth_token: ~/.ray/auth_token  # from `ray get-auth-token --generate`
-rsync_exclude: [.git, .venv, runs]
+  ~/dist: dist  # from `pip wheel --no-deps --wheel-dir dist .`
+  ~/constraints.txt: constraints.txt
+  ~/serve.yaml: serve.yaml
 
 setup_commands:
   - python3.14 -m venv ~/venv
-  - ~/venv/bin/pip install --constraint ~/reid-source/constraints.txt ~/reid-source boto3
+  - ~/venv/bin/pip install --constraint ~/constraints.txt ~/dist/reid-*.whl boto3
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=$HOME/venv/bin:$PATH' >> ~/.bashrc
 
 # Data and runs are in S3, which only the head uses. Studies and galleries are on its own disk.
@@ -49,7 +50,7 @@ head_setup_commands:
 
 head_start_ray_commands:
   - ray stop
-  - RAY_AUTH_MODE=token RAY_worker_niceness=0 ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+  - ulimit -n 65536; RAY_worker_niceness=0 ray start --head --port=6379 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - RAY_AUTH_MODE=token RAY_worker_niceness=0 ray start --address=$RAY_HEAD_IP:6379
+  - ulimit -n 65536; RAY_worker_niceness=0 ray start --address=$RAY_HEAD_IP:6379

@@ -18,7 +18,7 @@ from reid.data.readers import read_dataset
 from reid.data.sample import render
 from reid.gallery.images import add_dataset
 from reid.models.weights import pretrained_network
-from reid.training.labelling import local_labeller
+from reid.training.labelling import local_labeller, sides_of
 
 app = typer.Typer(help=__doc__)
 
@@ -41,7 +41,7 @@ PARTS = {
     "the camera penalty": ["clustering.camera_penalty=0"],
     "the hub penalty": ["clustering.hub_penalty=0"],
     "colour histograms": ["clustering.colour=0"],
-    "damping": ["clustering.damping=false"],
+    "WCCN": ["clustering.wccn=false"],
     "steadier nodes": ["matching.centroid_share=0"],
     "the release of forced pairs": ["matching.forced=true"],
     "average linkage": ["clustering.eps=0.6"],
@@ -86,8 +86,9 @@ def labels(data: Path, overrides: Overrides = None) -> None:
             embeddings[modality] = embedder.embed_tensors(batches, len(side), modality)
         header("Labelling", "Precision", "Recall", "F1")
         for name, off in ({"default": []} | parts).items():
-            label = local_labeller(config_of(*overrides or (), *off), run.images)
-            sides = label(embeddings, dict.fromkeys(embeddings)).sides.values()
+            config = config_of(*overrides or (), *off)
+            label = local_labeller(config, sides_of(run.images, config))
+            sides = label(embeddings, {}).sides.values()
             block = outliers_apart(np.concatenate([side.image_blocks for side in sides]))
             row(name, *pair_scores(fact(run, "person"), block))
 

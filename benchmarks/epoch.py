@@ -15,12 +15,12 @@ from sklearn.cluster import DBSCAN
 
 from benchmarks.measure import header, measure, peer_module, row
 from benchmarks.plain import plain_epoch
-from distributed.runtime import process_settings
+from distributed.machines import process_settings
 from reid.cli.compose import compose
 from reid.data.sample import render
-from reid.models.network import mixed_precision
+from reid.models.precision import mixed_precision
 from reid.run.prepare import Prepared, prepared
-from reid.training.labelling import local_labeller
+from reid.training.labelling import local_labeller, sides_of
 from reid.training.loop import Loop
 
 
@@ -34,7 +34,12 @@ def network_alone(run: Prepared) -> None:
 
 def compare(run: Prepared, label: Callable[..., np.ndarray], repeats: int) -> tuple[object, ...]:
     other = copy.deepcopy(run.network).to(memory_format=torch.contiguous_format)
-    loop = Loop(run.config, run.network, run.images, local_labeller(run.config, run.images))
+    loop = Loop(
+        run.config,
+        run.network,
+        run.images,
+        local_labeller(run.config, sides_of(run.images, run.config)),
+    )
     _, first = loop.label([])  # an earlier epoch, which later ones start from
     network_alone(run)
     labelled = measure(partial(loop.label, [first]), repeats)

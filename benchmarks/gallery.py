@@ -20,8 +20,8 @@ import reid
 from benchmarks.measure import header, measure, row
 from benchmarks.synthetic import synthetic_features
 from reid.data.readers import read_dataset
-from reid.gallery import grouping
-from reid.ranking.block import BLOCK_SHARE, EXPANSION_HITS, LINKS, expanded
+from reid.gallery import regrouping
+from reid.ranking.block import EXPANSION_HITS, blend, expand
 
 app = typer.Typer(help=__doc__)
 
@@ -94,11 +94,11 @@ def exhaustive_block(gallery: reid.Gallery, rows: np.ndarray, queries: np.ndarra
     """Block reasoning's best, with every row scored."""
     with gallery._state.reading(indexed=True):
         index = gallery._state.index
-        table, block = index.block_table(None, LINKS), index.blocks_of(np.arange(len(rows)))
+        table, block = index.block_table(None, 2), index.blocks_of(np.arange(len(rows)))
     hits = cluster.nearest(queries, rows, k=EXPANSION_HITS).indices
-    asking = expanded(table.damping(queries), table.vectors, block[hits])
+    asking = expand(queries, table.wccn, table.vectors, block[hits])
     scores = (asking @ table.vectors[: block.max() + 1].T)[:, block]
-    scores = BLOCK_SHARE * scores + (1 - BLOCK_SHARE) * (queries @ rows.T)
+    scores = blend(scores, queries @ rows.T)
     return np.argpartition(-scores, TOP, axis=1)[:, :TOP]
 
 
@@ -181,7 +181,7 @@ def walkers(model: Path, data: Path, rate: float = 0.01, splits: int = 10) -> No
     with (
         tempfile.TemporaryDirectory() as folder,
         reid.Gallery.open(folder) as gallery,
-        patch.object(grouping, "ALWAYS_FRESH_UP_TO", 0),  # or it would never be updated in place
+        patch.object(regrouping, "ALWAYS_FRESH_UP_TO", 0),  # or it would never be updated in place
     ):
         for at in order:
             gallery.add([at], rows[at : at + 1])

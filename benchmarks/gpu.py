@@ -9,10 +9,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -22,19 +20,20 @@ import reid
 from benchmarks.measure import header, row
 from benchmarks.plain import plain_epoch
 from benchmarks.synthetic import synthetic_features
-from reid.config import TrainConfig, with_values
+from cluster.base.device import default_device
+from reid.config import TrainConfig
 from reid.data.cache import cache_images
 from reid.data.readers import read_dataset
 from reid.data.sample import render
-from reid.data.table import MODALITIES, Dataset
-from reid.evaluation.evaluate import Bench
+from reid.data.schema import MODALITIES
+from reid.data.table import Dataset
+from reid.evaluation.bench import Bench
 from reid.evaluation.protocols import settings
-from reid.models.folded import fold
-from reid.models.network import Batch, Network, default_device, mixed_precision, repeatable
+from reid.models.network import ImagesByModality, Network
+from reid.models.precision import mixed_precision, repeatable
 from reid.models.weights import pretrained_network
-from reid.training.labelling import local_labeller
+from reid.training.labelling import local_labeller, sides_of
 from reid.training.loop import Loop
-from reid.training.replay import Replay
 
 PARTS = "labels", "accuracy", "epoch"
 SYSU = {"visible": 22_258, "infrared": 11_909}
@@ -57,7 +56,7 @@ def loop_over(data: Dataset, config: TrainConfig, folder: Path) -> Loop:
     unnamed, size = data.without("person"), config.model.size
     images = {m: cache_images(unnamed, m, folder, size) for m in MODALITIES}
     network = pretrained_network(config.model, config.seed).to(default_device())
-    return Loop(config, network, images, local_labeller(config, images))
+    return Loop(config, network, images, local_labeller(config, sides_of(images, config)))
 
 
 def cosine(left: torch.Tensor, right: torch.Tensor) -> str:
@@ -66,10 +65,11 @@ def cosine(left: torch.Tensor, right: torch.Tensor) -> str:
 
 def labels(scale: float) -> None:
     sides = [synthetic_features(int(n * scale), 2048, seed=n).features for n in SYSU.values()]
-    with patch.object(torch.cuda, "is_available", lambda: False):
+    with cluster.using_device("cpu"):
         expected = list(map(cluster.pseudo_labels, sides))
     runs = [timed(lambda: list(map(cluster.pseudo_labels, sides))) for _ in range(3)]
-    row("Labels equal the CPU's", all(map(np.array_equal, runs[0][0], expected)))
+    if torch.cuda.is_available():
+        row("Labels equal the CPU's", all(map(np.array_equal, runs[0][0], expected)))
     row("Pseudo-labels at SYSU's size, s", sorted(seconds for _, seconds in runs)[1])
 
 
@@ -82,12 +82,12 @@ def agreement(loop: Loop) -> None:
     there = {m: side.to(network.device) for m, side in images.items()}
     with torch.no_grad():
         with mixed_precision(network.device):
-            embeddings = fold(network)(there)
+            embeddings = network.folded()(there)
         row("Embeddings: cosine to the CPU's", cosine(embeddings, plain.eval()(images)))
 
-    def step(own: Network, given: Batch, **options: Any) -> torch.Tensor:
-        with mixed_precision(own.device, options.pop("mixed", False)):
-            return own.train().trunk(given, batch.groups, **options)
+    def step(own: Network, given: ImagesByModality, mixed: bool = False) -> torch.Tensor:
+        with mixed_precision(own.device, mixed):
+            return own.train().trunk(given, batch.groups)
 
     def gradients(own: Network, pooled: torch.Tensor) -> torch.Tensor:
         pooled.square().mean().backward()
@@ -98,15 +98,10 @@ def agreement(loop: Loop) -> None:
         return torch.cat(found)
 
     expected = gradients(plain, step(plain, images))
-    paths = {"torch's own kernels": partial(step, network, there)}
-    if network.device.type == "cuda":
-        paths["ours, replayed"] = lambda **options: Replay(
-            partial(step, network, there, fused=True, **options), network, ()
-        )()
-    for (name, path), mixed in product(paths.items(), (False, True)):
+    for mixed in (False, True):
         with repeatable(mixed):
-            found = cosine(gradients(network, path(mixed=mixed)), expected)
-        row(f"Gradients in {'bfloat16' if mixed else 'float32'}, {name}", found)
+            found = cosine(gradients(network, step(network, there, mixed)), expected)
+        row(f"Gradients in {'bfloat16' if mixed else 'float32'}", found)
     network.load_state_dict(start)
 
 
@@ -151,12 +146,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--weights", default="imagenet", help="or a .safetensors file, or random")
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    parser.add_argument("--compile", action="store_true", help="train through torch.compile")
     parser.add_argument("--rehearse", action="store_true", help="a tiny run, also on a CPU")
     flags = parser.parse_args()
     if not (flags.rehearse or torch.cuda.is_available()):
         parser.error("there is no GPU")
     tiny, people, scale = (REHEARSAL, 6, 0.005) if flags.rehearse else ({}, 96, 1)
-    config = with_values(TrainConfig(), {"model.weights": flags.weights} | tiny)
+    config = TrainConfig().with_values(
+        {"model.weights": flags.weights, "optimiser.compile": flags.compile} | tiny
+    )
     header(torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU", "")
     if "labels" in flags.only:
         labels(scale)
@@ -168,7 +166,7 @@ def main() -> None:
         if "epoch" in flags.only:
             sides = ((np.flatnonzero(data.column("modality") == m), n) for m, n in SYSU.items())
             sized = data.take(np.concatenate([np.resize(own, int(n * scale)) for own, n in sides]))
-            config = with_values(config, SYSU_EPOCH | tiny)
+            config = config.with_values(SYSU_EPOCH | tiny)
             epoch(loop_over(sized, config, Path(scratch, "sized")), sized)
 
 

@@ -19,7 +19,7 @@ from benchmarks.service import TOKEN, latencies, request
 from benchmarks.synthetic import synthetic_features
 from distributed.serve.launch import serving
 from reid.data.sample import render
-from reid.ranking import RANKERS
+from reid.ranking.registry import RANKERS
 
 app = typer.Typer(help=__doc__)
 

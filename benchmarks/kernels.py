@@ -1,80 +1,88 @@
-"""The full-size backbone's forward and backward pass on a GPU, three ways.
+"""Each piece that we keep in place of a library's, alone beside the library's."""
 
-    python -m benchmarks.kernels
-
-Like `benchmarks.gpu`, it needs no Ray, Faiss or Hydra.
-"""
-
-import copy
-from collections.abc import Callable
 from functools import partial
+from unittest.mock import patch
 
+import faiss
+import numpy as np
 import torch
-from torch import Tensor, nn
+import typer
 
-from benchmarks.gpu import timed
-from benchmarks.measure import header, row
-from reid.config import TrainConfig, with_values
-from reid.data.table import MODALITIES
-from reid.models.network import Batch, Trunk, mixed_precision, repeatable
+import cluster
+from benchmarks.measure import header, measure, row
+from benchmarks.runs import config_of
+from benchmarks.synthetic import synthetic_features
+from cluster.base import torch_compat
+from cluster.labels import find
+from cluster.shards import one_shard
+from reid.models.ghost_norm import GhostBatchNorm
+from reid.models.precision import mixed_precision
 from reid.models.weights import pretrained_network
-from reid.training.replay import Replay
 
-STEPS = 20
-
-
-def ghost_norm(norm: nn.BatchNorm2d, groups: int, maps: Tensor) -> Tensor:
-    """Grouped batch norm as arithmetic, which is the form that a compiler can fuse."""
-    rows = maps.movedim(1, -1).float().reshape(groups, -1, maps.shape[1])
-    variance, mean = torch.var_mean(rows, dim=1, correction=0, keepdim=True)
-    rows = (rows - mean) * (variance + norm.eps).rsqrt() * norm.weight + norm.bias
-    return rows.view(maps.movedim(1, -1).shape).movedim(-1, 1).to(maps.dtype)
+K, SAMPLE, RECALL = 30, 2000, 0.99
 
 
-def compiled(trunk: Trunk, batch: Batch, groups: int) -> Callable[[], Tensor]:
-    """It keeps no running statistics, which can only favour it."""
-    for norm in trunk.modules():
-        if isinstance(norm, nn.BatchNorm2d):
-            norm.forward = partial(ghost_norm, norm, groups)
-
-    @torch.compile(mode="reduce-overhead")
-    def forward(batch: Batch) -> Tensor:
-        with mixed_precision(torch.device("cuda")):
-            return trunk.pool(trunk.streams(batch))
-
-    return partial(forward, batch)
+def race(name: str, ours: float, theirs: float) -> None:
+    row(name, 1000 * ours, 1000 * theirs, theirs / ours)
 
 
-def steps(trunk: Trunk, forward: Callable[[], Tensor], count: int) -> None:
-    for _ in range(count):
-        trunk.zero_grad()
-        forward().square().mean().backward()
+def norm() -> None:
+    """A residual unit's last norm, shortcut and ReLU, forwards and backwards, in bfloat16."""
+
+    def step(layer: torch.nn.BatchNorm2d, maps: torch.Tensor, fused: bool) -> None:
+        with GhostBatchNorm(2, fused) as ghost:
+            output = ghost.with_relu(layer, maps, maps)
+        output.backward(maps.detach())
+
+    for channels, height in ((64, 24), (256, 12)):
+        maps = torch.randn(64, height, height // 2, channels).bfloat16().movedim(-1, 1)
+        call = partial(step, torch.nn.BatchNorm2d(channels), maps.requires_grad_())
+        times = [measure(partial(call, fused), 21).seconds for fused in (True, False)]
+        race(f"Numba's ghost batch norm, {channels} channels", *times)
 
 
-def main() -> None:
-    config = with_values(TrainConfig(), {"model.weights": "random"})
-    first = pretrained_network(config.model, 0).trunk.cuda()
-    count, groups = config.batch.clusters * config.batch.images, config.batch.groups
-    batch = {m: torch.rand(count, 3, *config.model.size, device="cuda") for m in MODALITIES}
-    second, third = copy.deepcopy(first), copy.deepcopy(first)
+@torch.inference_mode()
+def convolutions() -> None:
+    for size, count in (("small", 28), ("full", 4)):
+        network = pretrained_network(config_of(f"size={size}", "model.weights=random").model, 0)
+        batch, times = {"visible": torch.rand(count, 3, *network.config.size)}, []
+        for private in (True, False):
+            with patch.object(torch_compat, "HAS_ONEDNN", private), mixed_precision(network.device):
+                times.append(measure(partial(network.folded(), batch), 11).seconds)
+        race(f"oneDNN's fused convolutions, `{size}`", *times)
 
-    def plain(trunk: Trunk, fused: bool) -> Tensor:
-        with mixed_precision(torch.device("cuda")):
-            return trunk(batch, groups, fused)
 
-    with repeatable(mixed=True):
-        replayed = Replay(partial(plain, second, True), second, ())
-        ways = {
-            "torch's own kernels": (first, partial(plain, first, False)),
-            "Ours: Triton and CUDA graphs": (second, replayed),
-            "torch.compile, with CUDA graphs": (third, compiled(third, batch, groups)),
-        }
-        for way in ways.values():
-            steps(*way, 4)
-        header(f"{torch.cuda.get_device_name()}, batches of {2 * count}", "Images/s")
-        for name, way in ways.items():
-            row(name, 2 * count * STEPS / timed(partial(steps, *way, STEPS))[1])
+def search(count: int) -> None:
+    """Every row's neighbours. Faiss searches a sample, and its time is scaled up to all rows."""
+    rows = synthetic_features(count, 256, seed=1).features
+    truth = cluster.nearest(rows[:SAMPLE], rows, k=K).indices
+
+    def recall(found: np.ndarray) -> float:
+        return (found[:SAMPLE, :, None] == truth[:, None]).any(axis=2).mean()
+
+    find(rows[:5000], None, K, False, one_shard)
+    ours = measure(partial(find, rows, None, K, False, one_shard))
+    cells = int(2 * count**0.5)
+    for recipe, setting in (("HNSW16", "efSearch"), (f"IVF{cells},Flat", "nprobe")):
+        index = faiss.index_factory(rows.shape[1], recipe, faiss.METRIC_INNER_PRODUCT)
+        built = measure(partial(index.train, rows[: 40 * cells])).seconds
+        built += measure(partial(index.add, rows)).seconds
+        for effort in (32, 48, 64, 96, 128, 192, 256, 384, 512):
+            faiss.ParameterSpace().set_index_parameter(index, setting, effort)
+            theirs = measure(partial(index.search, rows[:SAMPLE], K))
+            if recall(theirs.result[1]) >= RECALL:
+                break
+        recalls = f"{recall(ours.result.indices):.3f} and {recall(theirs.result[1]):.3f}"
+        name = f"Approximate search of {count:,}, beside {recipe}; recall {recalls}"
+        race(name, ours.seconds, built + theirs.seconds * count / SAMPLE)
+
+
+def main(rows: int = 100_000) -> None:
+    header("Piece", "Ours, ms", "The library's, ms", "Ratio")
+    norm()
+    convolutions()
+    search(rows)
 
 
 if __name__ == "__main__":
-    main()
+    typer.run(main)

@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 from reid.config import TrainConfig
-from reid.data.table import MODALITIES, Dataset
+from reid.data.schema import MODALITIES
+from reid.data.table import Dataset
 
 
 def plain_epoch(

@@ -93,16 +93,19 @@ def actors() -> None:
     import ray
 
     from distributed import runtime
-    from distributed.pool import Pool
+    from distributed.machines import this_machine
+    from distributed.pool import Place, Pool, result_of
 
     _warm_up()
     sides = [synthetic_features(count, 2048, seed=1).features for count in (22_258, 11_909)]
     with runtime.connected():
-        pools = [Pool.start(len(rows)) for rows in sides]
+        place = Place.of(this_machine(), torch.device("cpu"))
+        pools = [Pool.start([place], len(rows)) for rows in sides]
 
         def remote(sides: list[np.ndarray]) -> list[np.ndarray]:
             pairs = zip(pools, sides, strict=True)
-            return [p.run(cluster.pseudo_labels, len(rows), [ray.put(rows)]) for p, rows in pairs]
+            pending = [pool.submit(cluster.pseudo_labels, ray.put(rows)) for pool, rows in pairs]
+            return list(map(result_of, pending))
 
         header("Rows", "Direct, s", "Through actors, s", "Ratio")
         for parts in (sides, [rows[:2000] for rows in sides]):

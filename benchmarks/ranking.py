@@ -10,11 +10,13 @@ import reid
 from benchmarks.measure import header, measure, peer_module, row
 from benchmarks.synthetic import synthetic_features
 from reid.data.readers import read_dataset
-from reid.evaluation.evaluate import Bench
-from reid.evaluation.metrics import Identities, score_blocks
+from reid.evaluation.bench import Bench
+from reid.evaluation.metrics import Identities, score_slices
 from reid.evaluation.protocols import Setting, settings
 from reid.evaluation.tables import ranker_label
-from reid.ranking import RANKERS, checked_images, row_blocks
+from reid.ranking.api import distance_slices
+from reid.ranking.inputs import Images
+from reid.ranking.registry import RANKERS
 
 app = typer.Typer(help=__doc__)
 
@@ -67,8 +69,8 @@ def large(rankers: list[str]) -> None:
     who = Identities.of((len(query), len(gallery)), people, cameras, "market")
     header("Ranker", "Seconds", "Peak GB, with the input")
     for name in rankers:
-        parts = row_blocks(checked_images(query, gallery, *cameras), name, {})
-        done = measure(partial(score_blocks, parts, who))
+        parts = distance_slices(Images.checked(query, gallery, *cameras), name, {})
+        done = measure(partial(score_slices, parts, who))
         row(name, done.seconds, done.gigabytes)
 
 

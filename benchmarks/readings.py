@@ -10,7 +10,7 @@ from benchmarks.accuracy import Overrides
 from benchmarks.measure import header, row
 from benchmarks.runs import cells, scorer, trained
 from reid.data.readers import read_dataset
-from reid.evaluation.evaluate import Bench
+from reid.evaluation.bench import Bench
 from reid.evaluation.protocols import settings
 
 app = typer.Typer(help=__doc__)

@@ -9,14 +9,15 @@ import numpy as np
 import yaml
 
 import reid
-from reid.config import TrainConfig, flatten, with_values
-from reid.evaluation.evaluate import Bench, Result
+from cluster.base.device import default_device
+from reid.config import TrainConfig, starting_values
+from reid.evaluation.bench import Bench, Result
 from reid.evaluation.protocols import settings
-from reid.models.network import default_device
 from reid.run.finish import finish_model
 from reid.run.prepare import Prepared, prepared
+from reid.settings import flatten
 from reid.training.checkpoint import Checkpoint
-from reid.training.labelling import local_labeller
+from reid.training.labelling import local_labeller, sides_of
 from reid.training.loop import Loop
 
 _CONF = Path(reid.__file__).with_name("conf")
@@ -26,18 +27,18 @@ def config_of(*overrides: str) -> TrainConfig:
     """What `reid train size=small OVERRIDES` composes."""
     given = {key: yaml.safe_load(text) for key, text in (one.split("=", 1) for one in overrides)}
     size, recipe = given.get("size", "small"), given.get("recipe", "default")
-    values = {}
+    values = starting_values(recipe)
     for name in (f"size/{size}", f"recipe/{recipe}", f"pair/{recipe}_{size}"):
         if (file := _CONF / f"{name}.yaml").exists():
             values |= flatten(yaml.safe_load(file.read_text()))
-    return with_values(TrainConfig(), values | given)
+    return TrainConfig().with_values(values | given)
 
 
 @contextmanager
 def untrained(data: Path, *overrides: str) -> Iterator[Prepared]:
     with tempfile.TemporaryDirectory() as output:
         paths = {"data.root": str(data), "output": output}
-        with prepared(with_values(config_of(*overrides), paths)) as run:
+        with prepared(config_of(*overrides).with_values(paths)) as run:
             run.network.to(default_device())
             yield run
 
@@ -55,7 +56,12 @@ def trained(
 ) -> Iterator[tuple[Prepared, Checkpoint]]:
     """Train, calling `watch` after each epoch. The run's network ends as the finished model."""
     with untrained(data, *overrides) as run:
-        loop = Loop(run.config, run.network, run.images, local_labeller(run.config, run.images))
+        loop = Loop(
+            run.config,
+            run.network,
+            run.images,
+            local_labeller(run.config, sides_of(run.images, run.config)),
+        )
         state = loop.run(lambda state: watch(run))
         finish_model(run, state)
         yield run, state

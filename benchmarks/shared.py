@@ -1,4 +1,7 @@
-"""A shared machine: the same work alone, and beside a process that keeps one core busy."""
+"""A shared machine: the same work alone, and beside a process that keeps one core busy.
+
+Run it with OPENBLAS_THREAD_TIMEOUT=4 and GOMP_SPINCOUNT=2000, as the `reid` command sets them.
+"""
 
 import subprocess
 import sys
@@ -8,12 +11,10 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import cluster  # before NumPy and torch, as in reid's own commands
-
-# isort: split
 import pyarrow.parquet as pq
 import typer
 
+import cluster
 from benchmarks.measure import REID, header, measure, row
 from benchmarks.synthetic import synthetic_features
 from reid.data.sample import render

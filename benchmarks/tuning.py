@@ -17,13 +17,15 @@ from benchmarks.measure import header, measure, row
 from benchmarks.runs import trained
 from distributed import job, runtime
 from reid.cli.tuning import compose_plan
-from reid.config import TrainConfig, with_values
+from reid.config import TrainConfig
 from reid.data.readers import read_dataset
 from reid.data.sample import render
-from reid.models.anfi import Head
-from tune.objective import Scorer, Split, split
+from reid.methods.anfi.head import Head
+from reid.ranking.registry import settings_in
+from tune.objective import Objective
 from tune.plan import StudyFolder
 from tune.space import Proposer
+from tune.split import Split, split
 from tune.study import run_study
 
 app = typer.Typer(help=__doc__)
@@ -40,8 +42,8 @@ VARIED = (
 )
 
 
-def both_rankers(scorer: Scorer, config: TrainConfig, head: Head) -> float:
-    options = config.ranker_options()
+def both_rankers(scorer: Objective, config: TrainConfig, head: Head) -> float:
+    options = settings_in(config)
     options["anfi"]["head"] = head
     return float(np.mean([scorer.score(name, **own) for name, own in options.items()]))
 
@@ -73,8 +75,8 @@ def ranking(model: Path, data: Path) -> None:
 
 def _plain_trial(values: dict, config: TrainConfig, data: Split) -> dict:
     with tempfile.TemporaryDirectory() as output:
-        config = replace(with_values(config, values["values"]), output=output)
-        scorer = Scorer(reid.Embedder.load(job.train(config).model), data, config.seed)
+        config = replace(config.with_values(values["values"]), output=output)
+        scorer = Objective(reid.Embedder.load(job.train(config).model), data, config.seed)
     return {"score": both_rankers(scorer, config, scorer.embedder.head)}
 
 
@@ -90,7 +92,7 @@ def nested(trials: int = 2, plain_trials: int = 7, seed: int = 31) -> None:
         table = str(StudyFolder(plan.config.output).training_table)
         proposer = Proposer(plan.space, plan.config, "random", plain_trials + 1)
         points = [proposer.ask() for _ in range(plain_trials + 1)][1:]
-        given = {"config": with_values(plan.config, {"data.root": table})}
+        given = {"config": plan.config.with_values({"data.root": table})}
         trial = partial(
             _plain_trial, **given, data=split(read_dataset(data), "auto", plan.config.seed)
         )
@@ -128,12 +130,11 @@ def label_free(seed: int = 32, networks: int = 7, each: int = 3) -> None:
             with trained(data.root, *SHORT, *overrides) as (run, _):
                 embedder = reid.Embedder(run.network)
             blind, sighted = (
-                Scorer(embedder, Split(data.for_training(), v), 0)
+                Objective(embedder, Split(data.for_training(), v), 0)
                 for v in (None, data.for_testing())
             )
             for _ in range(each):
-                config = with_values(
-                    run.config,
+                config = run.config.with_values(
                     {k: v for k, v in proposer.ask().items() if k.startswith(("anfi", "block"))},
                 )
                 head = blind.head(config.anfi)

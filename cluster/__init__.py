@@ -2,7 +2,5 @@
 
 import lazy_loader
 
-from cluster import environment  # noqa: F401
-
 # The public names are listed in __init__.pyi, and load torch and Numba only on first use.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,6 +1,7 @@
+from .base.device import using_device as using_device
+from .base.errors import InputError as InputError
 from .centres import centroids as centroids
 from .centres import representatives as representatives
-from .errors import InputError as InputError
 from .labels import pseudo_labels as pseudo_labels
 from .matching import Matching as Matching
 from .matching import match_graphs as match_graphs

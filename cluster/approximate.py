@@ -12,11 +12,13 @@ import numpy as np
 import torch
 
 from cluster import neighbours
+from cluster.base.arrays import Floats, Ints
+from cluster.base.slices import slices
+from cluster.base.vectors import unit_rows
 from cluster.codes import encode, quickest_precision
 from cluster.refine import refine
-from cluster.shards import Shards, blocks
+from cluster.shards import ShardRunner
 from cluster.shortlist import Neighbours, Shortlist
-from cluster.vectors import Floats, Ints, unit_rows
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ class _Cells(NamedTuple):
     depth: int  # cells that a query visits
 
 
-def search(queries: Floats, gallery: Floats | None, k: int, shards: Shards) -> Neighbours:
+def search(queries: Floats, gallery: Floats | None, k: int, shards: ShardRunner) -> Neighbours:
     """As `neighbours.search`, but a few neighbours in a thousand are not among the nearest."""
     pool = queries if gallery is None else gallery
     k = min(k, len(pool))
@@ -74,11 +76,11 @@ def _nearest_cells(rows: Floats, centroids: Floats, count: int) -> Ints:
     index.add(centroids)
     if faiss.get_num_gpus() and count <= 2048:  # the most that GPU Faiss can select
         index = faiss.index_cpu_to_all_gpus(index)
-    parts = [index.search(rows[part], count)[1] for part in blocks(slice(0, len(rows)), _BATCH)]
+    parts = [index.search(rows[part], count)[1] for part in slices(len(rows), _BATCH)]
     return np.concatenate(parts, dtype=np.int32)
 
 
-def cells_of(rows: Floats, count: int, rounds: int, seed: int = 1234) -> tuple[Floats, Ints]:
+def kmeans(rows: Floats, count: int, rounds: int, seed: int = 1234) -> tuple[Floats, Ints]:
     """The centroids of `count` cells, by some `rounds` of k-means, and each row's cell."""
     faiss = _faiss()
     means = faiss.Kmeans(
@@ -97,7 +99,7 @@ def cells_of(rows: Floats, count: int, rounds: int, seed: int = 1234) -> tuple[F
 
 def _partition(gallery: Floats, probes: Floats, truth: Ints, recall: float) -> _Cells:
     count = max(1, min(len(gallery) // _CELL_ROWS, int(2 * len(gallery) ** 0.5)))
-    centroids, home = cells_of(gallery, count, rounds=10)
+    centroids, home = kmeans(gallery, count, rounds=10)
     turn = np.argsort(_nearest_cells(probes, centroids, count), axis=1)
     needed = np.take_along_axis(turn, home[truth], axis=1)
     least, ample = np.quantile(needed, [recall, _RECALL])
@@ -118,7 +120,7 @@ def _search_batches(
     members, starts = _by_cell(cells.home, count)
     codes = encode(gallery, centre, precision)[members]
     parts = []
-    for group in blocks(batches, _BATCHES_AT_ONCE):
+    for group in slices(batches, _BATCHES_AT_ONCE):
         own = queries[group.start * _BATCH : group.stop * _BATCH]
         own_codes, shortlist = encode(own, centre, precision), Shortlist(own, gallery, k)
         visits = _nearest_cells(own, cells.centroids, cells.depth)
@@ -126,10 +128,10 @@ def _search_batches(
         for turn in (visits[:, :1], visits[:, 1:]):
             order, arrivals = _by_cell(turn.ravel(), count)
             for cell in range(count):
-                for some in blocks(slice(*arrivals[cell : cell + 2]), 2 * neighbours.TILE):
+                for some in slices(slice(*arrivals[cell : cell + 2]), 2 * neighbours.TILE):
                     slots = order[some] // turn.shape[1]
                     visitors = own_codes[slots]
-                    for tile in blocks(slice(*starts[cell : cell + 2]), neighbours.TILE):
+                    for tile in slices(slice(*starts[cell : cell + 2]), neighbours.TILE):
                         shortlist.compare(slots, visitors, members[tile], codes[tile])
         found = shortlist.decide()
         # A query whose cells hold fewer than k rows is searched in full.

@@ -5,31 +5,30 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from cluster.errors import require
-from cluster.shards import Shards, in_threads, one_shard
-from cluster.vectors import (
-    Floats,
-    Ints,
-    as_tensor,
-    normalised,
-    numbered,
-    per_row,
-    squared_distance,
-    unit_rows,
-)
+from cluster.base.arrays import Floats, Ints, as_tensor, numbered, per_row
+from cluster.base.errors import require
+from cluster.base.threads import in_threads
+from cluster.base.vectors import normalised, squared_distance, unit_rows
+from cluster.shards import ShardRunner, one_shard
 
 _CANDIDATES = 10
 _FEWEST_TO_CENTRE = 32  # the mean of fewer images describes their people, not their camera
 
 
 def centroids(embeddings: ArrayLike, labels: ArrayLike) -> Floats:
-    """The unit-length mean of each cluster, in order of label. Negative labels are left out."""
+    """Return the unit-length mean of each cluster, as (clusters, dim) in order of label.
+
+    Rows with a negative label are left out.
+
+    >>> centroids([[3, 0], [0, 2], [9, 9]], [0, 0, -1]).astype(float).round(2).tolist()
+    [[0.71, 0.71]]
+    """
     return normalised(cluster_sums(unit_rows(embeddings), labels)[0])
 
 
 def cluster_sums(rows: Floats, labels: ArrayLike) -> tuple[Floats, Ints]:
     """The sum of each cluster's rows, and their number."""
-    members, starts = _group(labels, len(rows))
+    members, starts = _members(labels, len(rows))
     sums = np.zeros((len(starts) - 1, rows.shape[1]), np.float32)
     in_threads(_sum, slice(0, len(sums)), rows, members, starts, sums)
     return sums, np.diff(starts)
@@ -55,19 +54,29 @@ def centre(rows: Floats, camera: Ints) -> Floats:
 
 
 def representatives(
-    embeddings: ArrayLike, labels: ArrayLike, *, shards: Shards = one_shard
+    embeddings: ArrayLike, labels: ArrayLike, *, shards: ShardRunner = one_shard
 ) -> NDArray[np.int64]:
-    """One row index per cluster, in order of label (QGM-BR, Eq. 2 and 3).
+    """Choose one row for each cluster, by QGM-BR's centre search (Eq. 2 and 3).
 
     Of the ten members nearest the centroid, it is the one whose distances to the others vary
     least. Ties, as among two members, go to the nearer.
+
+    Args:
+        embeddings: (n, dim).
+        labels: (n,) integers; negative ones are left out.
+
+    Returns:
+        (clusters,) row indices, in order of label.
+
+    >>> representatives([[1, -0.1], [1, 0], [1, 0.1], [0, 1]], [0, 0, 0, 1]).tolist()
+    [1, 3]
     """
     rows = unit_rows(embeddings)
-    members, starts = _group(labels, len(rows))
+    members, starts = _members(labels, len(rows))
     return np.concatenate(shards(_search_clusters, len(starts) - 1, rows, members, starts))
 
 
-def _group(labels: ArrayLike, count: int) -> tuple[Ints, Ints]:
+def _members(labels: ArrayLike, count: int) -> tuple[Ints, Ints]:
     """The clustered rows in order of label, and where each cluster starts among them."""
     numbers = per_row(labels, count, "labels")
     require(not count or numbers.dtype.kind in "iu", f"Labels must be integers: {numbers.dtype}.")
@@ -97,10 +106,10 @@ def _search(start: int, stop: int, rows: Floats, members: Ints, starts: Ints) ->
             for axis in range(len(middle)):
                 middle[axis] += rows[row, axis] / np.float32(len(own))
         # Two members are equally far from their mean; rounding should not choose between them.
-        away = np.zeros(len(own), np.float32)
+        offsets = np.zeros(len(own), np.float32)
         for place in range(len(own) if len(own) > 2 else 0):
-            away[place] = squared_distance(rows[own[place]], middle)
-        candidates = own[np.argsort(away, kind="mergesort")[:_CANDIDATES]]
+            offsets[place] = squared_distance(rows[own[place]], middle)
+        candidates = own[np.argsort(offsets, kind="mergesort")[:_CANDIDATES]]
         least, others = np.inf, max(1, len(candidates) - 1)
         for row in candidates:
             total = squares = 0.0

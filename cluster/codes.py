@@ -6,11 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cluster.shards import blocks
-from cluster.vectors import Floats, Ints
+from cluster.base.arrays import Floats, Ints
+from cluster.base.device import has_bfloat16
+from cluster.base.slices import slices
+from cluster.base.torch_compat import int8_products
 
 SCALE, NORM, ERROR = range(3)
-_ENCODE_ELEMENTS = 1 << 18  # a block that stays in cache through its passes
+_CPU_ELEMENTS = 1 << 18  # encoded at once: few enough to stay in cache through the passes
+_GPU_ELEMENTS = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -42,18 +45,18 @@ def encode(rows: Floats | Tensor, centre: Floats | Tensor, precision: torch.dtyp
     """Encode `rows`. Centring changes no distance, and spends the bits on what differs."""
     values = torch.empty(rows.shape, dtype=precision, device=rows.device)
     stats = torch.empty((3, len(rows)), device=rows.device)
-    elements = _ENCODE_ELEMENTS << 8 * values.is_cuda
-    for block in blocks(slice(0, len(rows)), max(1, elements // rows.shape[1])):
-        centred = torch.as_tensor(rows[block] - centre)
+    elements = _GPU_ELEMENTS if values.is_cuda else _CPU_ELEMENTS
+    for part in slices(len(rows), max(1, elements // rows.shape[1])):
+        centred = torch.as_tensor(rows[part] - centre)
         scale = centred.abs().amax(dim=1).clamp_min(1e-15)
         if precision == torch.int8:
             scale /= 127
         centred /= scale[:, None]
         rounded = centred.round() if precision == torch.int8 else centred.to(precision).float()
-        values[block] = rounded
+        values[part] = rounded
         length = scale * rounded.norm(dim=1)
         error = scale * centred.sub_(rounded).norm(dim=1)
-        stats[:, block] = torch.stack([scale, length**2, 1.001 * error + 1e-6 * length])
+        stats[:, part] = torch.stack([scale, length**2, 1.001 * error + 1e-6 * length])
     return Codes(values, stats.cpu().numpy())
 
 
@@ -65,19 +68,11 @@ def products(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     if left.is_floating_point():
         with torch.autocast(left.device.type, enabled=False):
             return (left @ right.T).float()
-    if left.shape[1] == 1:  # _int_mm misreads the strides of a single column
-        return left.int() * right.int().T
-    return torch._int_mm(left, right.T, out=out)
+    return int8_products(left, right, out)
 
 
 def quickest_precision() -> torch.dtype:
     """The precision in which this processor multiplies fastest."""
     if torch.cpu.get_capabilities().get("avx512_vnni"):
         return torch.int8
-    return torch.bfloat16 if has_bfloat16() else torch.float32
-
-
-def has_bfloat16() -> bool:
-    """Whether this processor multiplies bfloat16 in hardware; emulated, it is slower."""
-    capabilities = torch.cpu.get_capabilities()
-    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "sve_bf16"))
+    return torch.bfloat16 if has_bfloat16(torch.device("cpu")) else torch.float32

@@ -4,9 +4,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from cluster.base.arrays import Ints
 from cluster.jaccard import Graph
 from cluster.sparse import Rows
-from cluster.vectors import Ints
 
 OUTLIER = -1
 

@@ -10,10 +10,12 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.shards import Shards, in_threads, one_shard
+from cluster.base.arrays import Floats, Ints
+from cluster.base.threads import in_threads
+from cluster.base.vectors import squared_distance
+from cluster.shards import ShardRunner, one_shard
 from cluster.shortlist import Neighbours
 from cluster.sparse import Rows, transpose, with_room
-from cluster.vectors import Floats, Ints, squared_distance
 
 # A pair exactly at eps is within it, whichever way its float32 weights were rounded.
 _ROUNDING = 5e-7
@@ -43,7 +45,7 @@ def jaccard_graph(
     neighbours: Neighbours,
     smoothing: Ints,
     eps: float,
-    shards: Shards = one_shard,
+    shards: ShardRunner = one_shard,
 ) -> Graph:
     """Find all pairs within `eps`, which must be below 1.
 
@@ -64,7 +66,7 @@ def jaccard_graph(
     return Graph(Rows.stack(edges), twin)
 
 
-def reverse_ranks(indices: Ints, shards: Shards = one_shard) -> Ints:
+def reverse_ranks(indices: Ints, shards: ShardRunner = one_shard) -> Ints:
     """Where each row stands in each of its neighbours' lists; their length, if it is absent."""
     return np.concatenate(shards(_rank_rows, len(indices), indices))
 
@@ -75,7 +77,7 @@ def weigh(
     ranks: Ints,
     half: int,
     farthest: Floats | None = None,
-    shards: Shards = one_shard,
+    shards: ShardRunner = one_shard,
 ) -> Rows:
     """Softmax of minus the distance, over each row's expanded reciprocal set.
 
@@ -89,7 +91,7 @@ def weigh(
 
 
 def smooth(
-    weights: Rows, smoothing: Ints, wanted: NDArray[np.bool_], shards: Shards = one_shard
+    weights: Rows, smoothing: Ints, wanted: NDArray[np.bool_], shards: ShardRunner = one_shard
 ) -> Rows:
     """Average the weights of each wanted row's nearest few; the other rows are left empty."""
     return Rows.stack(shards(_smooth_rows, len(smoothing), weights, smoothing, wanted))
@@ -100,7 +102,7 @@ def near_later_rows(rows: slice, weights: Rows, index: Rows, eps: float) -> Rows
     return Rows.stack(in_threads(_overlap, rows, weights, index, np.float32(eps + _ROUNDING)))
 
 
-# Shards get these plain functions: a pickled Numba kernel would be compiled anew on arrival.
+# ShardRunner get these plain functions: a pickled Numba kernel would be compiled anew on arrival.
 def _rank_rows(rows: slice, indices: Ints) -> Ints:
     return np.concatenate(in_threads(_find_reverse_ranks, rows, indices))
 

@@ -4,13 +4,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cluster import approximate
+from cluster.base.arrays import Floats, Ints, per_row
+from cluster.base.errors import require
+from cluster.base.vectors import unit_rows
 from cluster.dbscan import dbscan
-from cluster.errors import require
 from cluster.jaccard import jaccard_graph
 from cluster.neighbours import search
-from cluster.shards import Shards, one_shard
+from cluster.shards import ShardRunner, one_shard
 from cluster.shortlist import Neighbours
-from cluster.vectors import Floats, Ints, per_row, unit_rows
 
 EXACT_UP_TO = 200_000
 _SPARE_NEIGHBOURS = 64  # searched for beyond those wanted, so that penalties have a choice
@@ -26,7 +27,7 @@ def pseudo_labels(
     min_samples: int = 4,
     balance: ArrayLike | None = None,
     exact: bool | None = None,
-    shards: Shards = one_shard,
+    shards: ShardRunner = one_shard,
 ) -> NDArray[np.int64]:
     """Cluster with DBSCAN on the k-reciprocal Jaccard distance.
 
@@ -42,13 +43,16 @@ def pseudo_labels(
 
     Returns:
         (n,) cluster numbers from 0, with -1 for outliers.
+
+    >>> pseudo_labels(np.eye(2).repeat(4, axis=0), k1=4, k2=1).tolist()
+    [0, 0, 0, 0, 1, 1, 1, 1]
     """
     check_settings(k1, k2, eps, min_samples)
     rows = unit_rows(embeddings)
     if not len(rows):
         return np.empty(0, np.int64)
-    groups = None if balance is None else per_row(balance, len(rows), "balance")
-    neighbours, smoothing = neighbourhoods(rows, k1, k2, groups, exact, shards)
+    modality = None if balance is None else per_row(balance, len(rows), "balance")
+    neighbours, smoothing = neighbourhoods(rows, k1, k2, modality, exact, shards)
     return dbscan(jaccard_graph(rows, neighbours, smoothing, eps, shards), min_samples)
 
 
@@ -70,7 +74,7 @@ def neighbourhoods(
     k2: int,
     balance: NDArray[np.generic] | None = None,
     exact: bool | None = None,
-    shards: Shards = one_shard,
+    shards: ShardRunner = one_shard,
 ) -> tuple[Neighbours, Ints]:
     """The neighbour lists and the smoothing lists that `jaccard_graph` takes."""
     if balance is None or len(names := np.unique(balance)) == 1:
@@ -90,7 +94,7 @@ def nearest_rows(
     camera: NDArray[np.generic] | None,
     camera_penalty: float,
     hub_penalty: float,
-    shards: Shards,
+    shards: ShardRunner,
 ) -> Neighbours:
     """Each row's best `k` neighbours after two penalties, with their true distances.
 
@@ -112,7 +116,7 @@ def nearest_rows(
 
 
 def find(
-    queries: Floats, gallery: Floats | None, k: int, exact: bool | None, shards: Shards
+    queries: Floats, gallery: Floats | None, k: int, exact: bool | None, shards: ShardRunner
 ) -> Neighbours:
     """Neighbours of unit rows, by whichever search suits their number."""
     size = len(queries if gallery is None else gallery)

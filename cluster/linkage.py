@@ -8,9 +8,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from cluster.base.arrays import Ints, numbered
 from cluster.jaccard import Graph
 from cluster.sparse import Rows, transpose
-from cluster.vectors import Ints, numbered
 
 _UNIT = 1 << 20  # whole numbers add up alike in any order, so two clusters agree on their distance
 

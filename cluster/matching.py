@@ -10,10 +10,12 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-from cluster.errors import require
+from cluster.base.arrays import Floats, Ints, numbered
+from cluster.base.errors import require
+from cluster.base.slices import slices
+from cluster.base.vectors import unit_pair, unit_rows
 from cluster.labels import find
-from cluster.shards import Shards, blocks, one_shard
-from cluster.vectors import Floats, Ints, numbered, unit_pair, unit_rows
+from cluster.shards import ShardRunner, one_shard
 
 DENSE_UP_TO = 4_000_000  # pairs; beyond this only each node's nearest are scored
 _CANDIDATES = 16
@@ -56,7 +58,7 @@ def match_graphs(
     alpha: float = 0.95,
     beta: float = 0.05,
     forced: bool = True,
-    shards: Shards = one_shard,
+    shards: ShardRunner = one_shard,
 ) -> Matching:
     """Put every node into one of min(K, L) blocks, each with nodes of both modalities.
 
@@ -71,6 +73,9 @@ def match_graphs(
         forced: If False, a node that is no partner's nearest, and is nearest to none, then gets a
             block of its own, and blocks are numbered anew. One split or merged cluster forces a
             chain of wrong pairs on a one-to-one assignment.
+
+    >>> match_graphs([[1, 0], [0, 1]], [[0.1, 1], [1, 0.2], [1, 0.1]]).infrared_block.tolist()
+    [1, 0, 0]
     """
     pair = unit_pair(visible, infrared, ("visible", "infrared"))
     require(
@@ -105,7 +110,7 @@ def match_graphs(
 
 
 def _release(sides: tuple[Ints, ...], nearest: tuple[Ints, ...]) -> tuple[Ints, Ints]:
-    """From each side's blocks, and each node's nearest on the other side."""
+    """Give a block of its own to each node that neither is nor has a nearest in its block."""
     offset, block = len(sides[0]), np.concatenate(sides)
     wanted = np.append(nearest[0] + offset, nearest[1])
     held = block[wanted] == block
@@ -158,13 +163,13 @@ def _score_rows(
     return np.concatenate(
         [
             _score(left.take(part), right.take(partners[part]), weights, "ld,lcd->lc")
-            for part in blocks(rows, 32)
+            for part in slices(rows, 32)
         ]
     )
 
 
 def _candidates(
-    left: _Side, right: _Side, weights: tuple[float, float], shards: Shards
+    left: _Side, right: _Side, weights: tuple[float, float], shards: ShardRunner
 ) -> tuple[Ints, Floats]:
     """Each left node's nearest right nodes, and their scores."""
     nodes = unit_rows(left.nodes), unit_rows(right.nodes)
@@ -173,7 +178,9 @@ def _candidates(
     return partners, np.concatenate(scores)
 
 
-def _best_partners(left: _Side, right: _Side, weights: tuple[float, float], shards: Shards) -> Ints:
+def _best_partners(
+    left: _Side, right: _Side, weights: tuple[float, float], shards: ShardRunner
+) -> Ints:
     if len(left.nodes) * len(right.nodes) <= DENSE_UP_TO:
         return _score_all(left, right, weights).argmax(axis=1)
     partners, scores = _candidates(left, right, weights, shards)
@@ -181,7 +188,7 @@ def _best_partners(left: _Side, right: _Side, weights: tuple[float, float], shar
 
 
 def _assign(
-    small: _Side, large: _Side, weights: tuple[float, float], shards: Shards
+    small: _Side, large: _Side, weights: tuple[float, float], shards: ShardRunner
 ) -> tuple[Ints, Ints]:
     """Pair some of the small side, one to one: all of it, if every pair can be scored."""
     height, width = len(small.nodes), len(large.nodes)

@@ -8,11 +8,13 @@ import torch
 from numpy.typing import ArrayLike
 
 from cluster import accelerator
+from cluster.base.arrays import Floats, Ints, as_tensor
+from cluster.base.device import default_device
+from cluster.base.errors import require
+from cluster.base.slices import slices
+from cluster.base.vectors import unit_pair, unit_rows
 from cluster.codes import Codes, encode, quickest_precision
-from cluster.errors import require
-from cluster.shards import blocks
 from cluster.shortlist import Neighbours, Shortlist
-from cluster.vectors import Floats, Ints, as_tensor, unit_pair, unit_rows
 
 TILE = 1024  # its products stay in cache until they have been scanned
 
@@ -25,6 +27,13 @@ def nearest(queries: ArrayLike, gallery: ArrayLike | None = None, *, k: int) -> 
         gallery: (g, dim). If None, the queries are searched among themselves, at half the cost;
             each is then its own neighbour.
         k: Reduced to the size of the gallery where that is smaller.
+
+    The result is that of sorting all the cosines, only quicker:
+
+    >>> rows = np.random.default_rng(0).standard_normal((50, 8))
+    >>> rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    >>> np.array_equal(nearest(rows, k=3).indices, np.argsort(-rows @ rows.T)[:, :3])
+    True
     """
     require(k >= 1, f"k must be at least 1, not {k}.")
     if gallery is None:
@@ -42,7 +51,7 @@ class Searchable:
 
     @cached_property
     def _codes(self) -> Codes | None:
-        if torch.cuda.is_available():
+        if default_device().type == "cuda":
             return None
         return encode(self._rows, rough_centre(self._rows), quickest_precision())
 
@@ -63,43 +72,42 @@ def search(
     k = min(k, len(pool))
     if not (k and len(own)):
         return Neighbours.empty(len(own), k)
-    if torch.cuda.is_available():
-        there = as_tensor(pool).cuda()
-        asking = there[rows] if gallery is None else as_tensor(own).cuda()
+    device = default_device()
+    if device.type == "cuda":
+        there = as_tensor(pool).to(device)
+        asking = there[rows] if gallery is None else as_tensor(own).to(device)
         return accelerator.search(asking, there, k)
     centre, precision = rough_centre(pool), precision or quickest_precision()
     pool_codes = pool_codes or encode(pool, centre, precision)
     own_codes = pool_codes[rows] if gallery is None else encode(own, centre, precision)
 
-    def numbered(codes: Codes, *spans: slice) -> list[tuple[np.ndarray, Codes]]:
-        tiles = [tile for span in spans for tile in blocks(span, TILE)]
+    def tiled(codes: Codes, *spans: slice) -> list[tuple[np.ndarray, Codes]]:
+        tiles = [tile for span in spans for tile in slices(span, TILE)]
         return [(np.arange(tile.start, tile.stop), codes[tile]) for tile in tiles]
 
     shortlist = Shortlist(own, pool, k)
-    tiles = numbered(own_codes, slice(0, len(own)))
+    tiles = tiled(own_codes, slice(0, len(own)))
     if gallery is None:
         # Diagonal tiles go first, so that every row has a bound before it is offered columns.
         for slots, codes in tiles:
             shortlist.compare(slots, codes, slots + rows.start, codes)
         for (slots, codes), (later, later_codes) in combinations(tiles, 2):
             shortlist.compare(slots, codes, later + rows.start, later_codes, rows.start)
-        others = numbered(pool_codes, slice(0, rows.start), slice(rows.stop, len(pool)))
+        others = tiled(pool_codes, slice(0, rows.start), slice(rows.stop, len(pool)))
     else:
-        others = numbered(pool_codes, slice(0, len(pool)))
+        others = tiled(pool_codes, slice(0, len(pool)))
     for tile in tiles:
         for other in others:
             shortlist.compare(*tile, *other)
     return shortlist.decide()
 
 
-def search_by_group(rows: Floats, group: Ints, k: int, *, within: bool) -> Neighbours:
-    """Each unit row's nearest `within` its group, or outside it. Short lists end in index -1."""
+def search_by_camera(rows: Floats, camera: Ints, k: int, *, within: bool) -> Neighbours:
+    """Each unit row's nearest `within` its camera, or outside it. Short lists end in index -1."""
     codes, tiles = encode(rows, rough_centre(rows), quickest_precision()), []
-    for name in np.unique(group):
-        members = np.flatnonzero(group == name)
-        tiles += [
-            (name, members[t], codes[members[t]]) for t in blocks(slice(0, len(members)), TILE)
-        ]
+    for name in np.unique(camera):
+        members = np.flatnonzero(camera == name)
+        tiles += [(name, members[t], codes[members[t]]) for t in slices(len(members), TILE)]
     shortlist = Shortlist(rows, rows, k)
     for _, ids, own in tiles if within else ():
         shortlist.compare(ids, own, ids, own)

@@ -4,10 +4,11 @@ from statistics import NormalDist
 
 import numpy as np
 
+from cluster.base.arrays import Floats, Ints, matmul
+from cluster.base.vectors import even_sample
 from cluster.centres import mean_cosines
-from cluster.damping import SAMPLE, Damping
 from cluster.neighbours import nearest
-from cluster.vectors import Floats, Ints, even_sample, times
+from cluster.wccn import SAMPLE, Wccn
 
 # Leads that are no evidence, and full evidence. Real people seen once give a neighbour's lead of
 # 0.7 with ImageNet weights and 1.6 with a trained model, and a cluster's of 0 and 0.6.
@@ -25,7 +26,7 @@ class Recurrence:
     def __init__(self, rows: Floats) -> None:
         # The few directions that part a few people, or day from night, would widen that deviation.
         sample = rows[even_sample(rows, SAMPLE)]
-        self._rows = Damping.of(sample, np.zeros_like(sample), _WHITENING)(rows)
+        self._rows = Wccn.of(sample, np.zeros_like(sample), _WHITENING)(rows)
         self._middle, self._spread = strangers(self._rows)
 
     def by_neighbour(self, most: int | None = None) -> Floats:
@@ -38,7 +39,7 @@ class Recurrence:
     def by_cluster(self, labels: Ints) -> Floats:
         """All pairs in the row's cluster are fairly near, which a weak model may still show."""
         cosines, sizes = mean_cosines(self._rows, labels)
-        # The greatest mean among all the groups of that size.
+        # The greatest mean among all the sets of that size.
         chance = np.sqrt(4 * np.log(np.e * len(labels) / sizes) / (sizes - 1).clip(1))
         return self._evidence(cosines, chance, _CLUSTER_LEADS)[labels]
 
@@ -56,6 +57,6 @@ class Recurrence:
 def strangers(rows: Floats) -> tuple[float, float]:
     """The middle and the spread of two people's cosines. Nearly all pairs of rows are such."""
     sample = rows[even_sample(rows, 500)]
-    cosines = times(sample, sample.T)
+    cosines = matmul(sample, sample.T)
     middle = float(np.median(cosines))
     return middle, max(1.48 * float(np.median(np.abs(cosines - middle))), 1e-6)

@@ -3,13 +3,14 @@
 import numba
 import numpy as np
 
-from cluster.shards import Shards, in_threads
+from cluster.base.arrays import Floats, Ints
+from cluster.base.threads import in_threads
+from cluster.shards import ShardRunner
 from cluster.shortlist import Neighbours, decide
 from cluster.sparse import Rows, transpose
-from cluster.vectors import Floats, Ints
 
 
-def refine(embeddings: Floats, found: Neighbours, shards: Shards) -> Neighbours:
+def refine(embeddings: Floats, found: Neighbours, shards: ShardRunner) -> Neighbours:
     """One round of NN-descent (Dong et al., WWW 2011) on the lists of rows among themselves."""
     count, k = found.indices.shape
     listed_by = transpose(

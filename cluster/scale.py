@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cluster.base.arrays import Floats, Ints, matmul, per_row
+from cluster.base.slices import stride
+from cluster.base.vectors import unit_rows
 from cluster.centres import cluster_sums
-from cluster.damping import Damping
 from cluster.dbscan import dbscan
 from cluster.jaccard import jaccard_graph
 from cluster.labels import check_settings, first, nearest_rows
 from cluster.linkage import average_linkage
-from cluster.shards import Shards, one_shard
-from cluster.vectors import Floats, Ints, per_row, times, unit_rows
+from cluster.shards import ShardRunner, one_shard
+from cluster.wccn import Wccn
 
 K1_LADDER = (4, 6, 8, 11, 15, 20, 27, 36, 48, 64, 85, 113)
 MEAN_DISTANCE = 0.85
@@ -45,11 +47,11 @@ def best_clustering(
     mean_distance: float = MEAN_DISTANCE,
     near: int | None = None,
     trusted_k1: int = TRUSTED_K1,
-    damping: bool = False,
+    wccn: bool = False,
     camera: ArrayLike | None = None,
     camera_penalty: float = 0.0,
     hub_penalty: float = 0.0,
-    shards: Shards = one_shard,
+    shards: ShardRunner = one_shard,
 ) -> Clustering:
     """Cluster by the Jaccard distance. If k1 is None, it is chosen for the best silhouette.
 
@@ -59,10 +61,13 @@ def best_clustering(
             average linkage merges clusters up to `mean_distance`, and leaves no outliers.
         near: An earlier choice of k1. Only it and the rungs beside it are tried.
         trusted_k1: A lower k1 must have a clearly better silhouette to be chosen.
-        damping: Whether to seek neighbours with the directions damped in which they differ.
+        wccn: Whether to seek neighbours after within-class covariance normalisation.
         camera: Each row's camera.
         camera_penalty: Taken off the cosine of two rows from one camera when ranking neighbours.
         hub_penalty: Likewise, this share of a neighbour's mean cosine to its own nearest.
+
+    >>> best_clustering(np.eye(3).repeat(5, axis=0)).labels.tolist()
+    [0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2]
     """
     check_settings(k1, k2, eps, min_samples)
     rows = unit_rows(embeddings)
@@ -71,16 +76,18 @@ def best_clustering(
     if not len(rows):
         return best
     cameras = None if camera is None else per_row(camera, len(rows), "camera")
-    damped = Damping.of_neighbours(rows)(rows) if damping else rows
+    whitened = Wccn.of_neighbours(rows)(rows) if wccn else rows
     most = max(rungs[-1], k2 or 2)
-    found = nearest_rows(damped, most, cameras, camera_penalty, hub_penalty, shards)
+    found = nearest_rows(whitened, most, cameras, camera_penalty, hub_penalty, shards)
     for rung in rungs:
         smoothing = first(found, k2 or max(2, round(rung / 4))).indices
-        graph = jaccard_graph(damped, first(found, rung), smoothing, eps or _LINKED_WITHIN, shards)
+        graph = jaccard_graph(
+            whitened, first(found, rung), smoothing, eps or _LINKED_WITHIN, shards
+        )
         labels = dbscan(graph, min_samples) if eps else average_linkage(graph, mean_distance)
         score = silhouette(rows, labels)
-        if damping:  # weak rows alone favour a few huge clusters, and damped ones many tiny ones
-            score = (score + silhouette(damped, labels)) / 2
+        if wccn:  # weak rows alone favour a few huge clusters, and whitened ones many tiny ones
+            score = (score + silhouette(whitened, labels)) / 2
         candidate = Clustering(labels, rung, radius, score)
         if (merit := _merit(candidate, trusted_k1)) > best_merit:
             best, best_merit = candidate, merit
@@ -93,7 +100,7 @@ def _merit(found: Clustering, trusted_k1: int) -> float:
     """Any clustering beats none, and several clusters beat one that holds everything."""
     clusters = int(found.labels.max()) + 1
     doubt = _DOUBT * max(0, math.log(trusted_k1 / found.k1))
-    return found.silhouette - doubt if clusters > 1 else clusters - 3
+    return {0: -3.0, 1: -2.0}.get(clusters, found.silhouette - doubt)
 
 
 def _rungs(count: int, near: int | None) -> Sequence[int]:
@@ -111,11 +118,11 @@ def silhouette(rows: Floats, labels: Ints) -> float:
     It lies between -1 and 1, and is 0 with fewer than two clusters. `labels` run from 0.
     """
     sums, sizes = cluster_sums(rows, labels)
-    sample = slice(None, None, -(-len(rows) // _SAMPLE) or 1)
+    sample = slice(None, None, stride(len(rows), _SAMPLE))
     inside = labels[sample][labels[sample] >= 0]
     if len(sizes) < 2 or not len(inside):
         return 0.0
-    totals = times(rows[sample], sums.T)[labels[sample] >= 0]
+    totals = matmul(rows[sample], sums.T)[labels[sample] >= 0]
     own, others = (np.arange(len(inside)), inside), sizes[inside] - 1
     within = (totals[own] - 1) / others.clip(1)
     totals /= sizes
@@ -124,5 +131,5 @@ def silhouette(rows: Floats, labels: Ints) -> float:
 
 
 def margin(own: Floats, rival: Floats) -> Floats:
-    """The silhouette of a row with these cosines to its own group and to the nearest other."""
+    """The silhouette of a row with these cosines to its own cluster and to the nearest other."""
     return (own - rival) / (1 - np.minimum(own, rival)).clip(1e-4)

@@ -6,6 +6,7 @@ shortlists every row whose lower bound is no greater than the last of them. No t
 be missed, so the exact distances of the shortlist decide, whatever the precision of the codes.
 """
 
+import math
 from typing import NamedTuple
 
 import numba
@@ -13,9 +14,10 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
+from cluster.base.arrays import Floats, Ints
+from cluster.base.threads import in_threads, share_threads_with_numba
+from cluster.base.vectors import squared_distance
 from cluster.codes import ERROR, NORM, SCALE, Codes, products
-from cluster.shards import in_threads, share_threads_with_numba
-from cluster.vectors import Floats, Ints, squared_distance
 
 _FOR_ROW, _FOR_COLUMN = 1, 2
 _EVERY_BYTE = 0x0101010101010101
@@ -100,7 +102,7 @@ class Shortlist:
         """
         state, slack = self._state, np.float32(rows.slack)
         dots = products(rows.values, columns.values).numpy()
-        flags = np.zeros((len(slots), -(-len(ids) // 64) * 64), np.uint8)
+        flags = np.zeros((len(slots), math.ceil(len(ids) / 64) * 64), np.uint8)
         tile = _Tile(dots, flags, slots, rows.stats, ids, columns.stats, slack)
         reach = columns.stats[ERROR] + (0 if offset is None else state.limit[ids - offset])
         _scan(state, tile, reach, -1 if offset is None else offset)

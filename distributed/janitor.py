@@ -21,7 +21,7 @@ def private_home() -> Iterator[str]:
 
 
 def processes_of(home: str) -> list[psutil.Process]:
-    """Those that name it in an option; and those that have renamed themselves, by their logs."""
+    """Find the processes of the Ray in `home`: by their options or, once renamed, their logs."""
     found = []
     for process in psutil.process_iter(["cmdline"]):
         with suppress(psutil.Error):

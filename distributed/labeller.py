@@ -1,61 +1,70 @@
-"""The `Labeller` of a Ray Train worker: embeddings go to the pools through the object store."""
+"""The `Labeller` of a Ray Train worker: a pool of actors for each modality, both at once."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import ray
+import torch
 import torch.distributed as dist
+from ray.util.queue import Queue
 
-from cluster.errors import InputError
-from cluster.vectors import Floats
-from distributed.pool import Pool
+from cluster.base.arrays import Floats
+from cluster.base.errors import InputError
+from distributed.machines import this_machine
+from distributed.pool import Place, Pool, result_of
 from reid.config import TrainConfig
 from reid.data.cache import CachedImages
-from reid.training.labelling import Hints, Known, Labelling, cluster_side, join_sides
-from reid.training.team import Team
+from reid.methods.labels import Labelling
+from reid.training.labelling import LastK1, cluster_side, join_sides, sides_of
+from reid.training.process_group import ProcessGroup
 
 
-@dataclass(frozen=True)
 class PoolLabeller:
-    """The first worker passes on everyone's object references, and shares the answer."""
+    """The first worker starts the pools, with a shard beside each worker, on its GPU or cores."""
 
-    config: TrainConfig
-    images: Mapping[str, CachedImages]
-    pools: Mapping[str, Pool]
-    mailbox: Any
-    team: Team
+    def __init__(
+        self,
+        config: TrainConfig,
+        images: Mapping[str, CachedImages],
+        workers: ProcessGroup,
+        device: torch.device,
+        events: Queue,
+    ) -> None:
+        self._config = config
+        self._workers = workers
+        places = self._on_first_worker(Place.of(this_machine(), device))
+        if workers.rank == 0:
+            self._pools = {m: Pool.start(places, len(own), events) for m, own in images.items()}
+            self._sides = sides_of(images, config)
 
-    def __call__(self, embeddings: Mapping[str, Floats], hints: Hints) -> Labelling:
-        own = {modality: ray.put(rows) for modality, rows in embeddings.items()}
-        if self.team.size == 1:
-            return self._label([own], hints)
-        ray.get(self.mailbox.post.remote("embeddings", (self.team.rank, own)))
-        dist.barrier()
-        answer: list[Any] = [None]
-        if self.team.rank == 0:
-            shares = dict(ray.get(self.mailbox.collect.remote("embeddings")))
+    def __call__(self, embeddings: Mapping[str, Floats], last_k1: LastK1) -> Labelling:
+        shares = self._on_first_worker(embeddings)
+        answer: list[Labelling | InputError | None] = [None]
+        if self._workers.rank == 0:
             try:
-                answer[0] = self._label([shares[rank] for rank in range(self.team.size)], hints)
+                answer[0] = self._label(shares, last_k1)
             except InputError as error:
                 answer[0] = InputError(str(error))
-        dist.broadcast_object_list(answer)
-        if isinstance(answer[0], InputError):
-            raise answer[0]
+        if self._workers.size > 1:
+            dist.broadcast_object_list(answer)
+        if not isinstance(answer[0], Labelling):
+            raise InputError(str(answer[0]))
         return answer[0]
 
-    def _label(self, shares: list[dict[str, Any]], hints: Hints) -> Labelling:
-        # Each pool spans every node, so the modalities take turns instead of contending for cores.
-        sides = {
-            modality: self.pools[modality].run(
-                cluster_side,
-                len(images),
-                [share[modality] for share in shares],
-                Known.of(images, self.config, len(self.images)),
-                self.config,
-                hints[modality],
-            )
-            for modality, images in self.images.items()
-        }
-        nodes = sum(len(side.block) for side in sides.values())
-        return next(iter(self.pools.values())).run(join_sides, nodes, [], sides, self.config)
+    def _label(self, shares: list[Mapping[str, Floats]], last_k1: LastK1) -> Labelling:
+        pending = {}
+        for modality, side in self._sides.items():
+            parts = [share[modality] for share in shares]
+            rows = ray.put(np.concatenate(parts) if len(parts) > 1 else parts[0])
+            arguments = rows, side, self._config, last_k1.get(modality)
+            pending[modality] = self._pools[modality].submit(cluster_side, *arguments)
+        sides = {modality: result_of(one) for modality, one in pending.items()}
+        largest = max(self._pools.values(), key=lambda pool: len(pool.actors))
+        return result_of(largest.submit(join_sides, sides, self._config))
+
+    def _on_first_worker[T](self, value: T) -> list[T]:
+        """Gather every worker's value there, in order of rank."""
+        values = [value] * self._workers.size
+        if self._workers.size > 1:
+            dist.gather_object(value, None if self._workers.rank else values)
+        return values

@@ -1,54 +1,79 @@
 """A pool of long-lived actors that share out the row-wise work of `cluster`."""
 
 import logging
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import ray
+import torch
 from ray.exceptions import RayTaskError
+from ray.util.queue import Queue
 
-from cluster.errors import InputError
-from cluster.shards import split
-from distributed.mailbox import Forwarder
-from distributed.runtime import compute_nodes, preferring, process_settings
+from cluster.base.errors import InputError
+from cluster.base.slices import split
+from distributed.launcher import Event
+from distributed.machines import pinned, process_settings
+from distributed.ray_compat import Handle
 
 ROWS_PER_SHARD = 8192  # below this, a second shard costs more in messages than it saves
-GPU_SHARE = 0.001  # what an actor reserves; it works while the training workers wait
+
+
+class Place(NamedTuple):
+    """Where a shard computes. It reserves nothing, as it works while the training workers wait.
+
+    Attributes:
+        gpu: As CUDA_VISIBLE_DEVICES names it; empty for none.
+    """
+
+    machine: str
+    threads: int
+    gpu: str = ""
+
+    @classmethod
+    def of(cls, machine: str, device: torch.device) -> "Place":
+        """Describe this process's own."""
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        gpu = visible[device.index] if device.type == "cuda" else ""
+        return cls(machine, torch.get_num_threads(), gpu)
+
+
+class _ToDriver(logging.Handler):
+    """Sends an actor's log to the driver, which is not shown Ray's own stream of it."""
+
+    def __init__(self, events: Queue) -> None:
+        super().__init__()
+        self._events = events
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._events.put((Event.LOG, record.getMessage()))
 
 
 # Retrying is safe: an actor keeps nothing between calls.
-@ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=3)
+@ray.remote(max_restarts=-1, max_task_retries=3)
 class _Shard:
-    def call[T](self, work: Callable[..., T], *arguments: Any) -> T:
+    def __init__(self, events: Queue | None) -> None:
+        if events is not None:
+            logging.getLogger("cluster").handlers = [_ToDriver(events)]
+            logging.getLogger("cluster").setLevel(logging.INFO)
+
+    def call[T](self, work: Callable[..., T], *arguments: object) -> T:
         return work(*arguments)
 
-    def lead[T](
-        self,
-        step: Callable[..., T],
-        peers: list[Any],
-        mailbox: Any,
-        parts: list[Any],
-        *arguments: Any,
-    ) -> T:
-        if mailbox is not None:
-            logging.getLogger("cluster").handlers = [Forwarder(mailbox)]
-            logging.getLogger("cluster").setLevel(logging.INFO)
-        if parts:
-            fetched = ray.get(parts)
-            arguments = (np.concatenate(fetched) if parts[1:] else fetched[0], *arguments)
+    def lead[T](self, step: Callable[..., T], peers: list[Handle], *arguments: object) -> T:
         return step(*arguments, shards=_Spread(peers))
 
 
 class _Spread:
-    """The `Shards` of the leading actor, which takes the first slice itself."""
+    """The `ShardRunner` of the leading actor, which takes the first slice itself."""
 
-    def __init__(self, peers: Sequence[Any]) -> None:
+    def __init__(self, peers: Sequence[Handle]) -> None:
         self._peers = peers
-        self._stored: dict[object, tuple[np.ndarray, Any]] = {}
+        self._stored: dict[object, tuple[np.ndarray, Handle]] = {}
 
-    def __call__[T](self, work: Callable[..., T], count: int, *shared: Any) -> list[T]:
+    def __call__[T](self, work: Callable[..., T], count: int, *shared: object) -> list[T]:
         own, *rest = split(slice(0, count), 1 + len(self._peers))
         references = [self._store(value) for value in shared] if rest else []
         pending = [
@@ -57,7 +82,7 @@ class _Spread:
         ]
         return [work(own, *shared), *ray.get(pending)]
 
-    def _store(self, value: Any) -> Any:
+    def _store(self, value: object) -> Handle:
         """Embeddings, which are read-only and wanted at several stages, are sent only once."""
         if not isinstance(value, np.ndarray) or value.flags.writeable:
             return ray.put(value)
@@ -71,46 +96,27 @@ class _Spread:
 class Pool:
     """Handles to the actors, which live as long as any copy of this does."""
 
-    actors: list[Any]
-    rows_per_shard: int = ROWS_PER_SHARD
-    mailbox: Any = None
+    actors: list[Handle]
 
     @classmethod
-    def start(cls, rows: int, mailbox: Any = None, *, size: int | None = None) -> "Pool":
-        """One actor on each node (each GPU node, if there are any), as far as `rows` needs them.
+    def start(cls, places: Sequence[Place], rows: int, events: Queue | None = None) -> "Pool":
+        """Start an actor at each place, as far as `rows` needs them. They log to `events`."""
+        actors = []
+        for place in places[: max(1, rows // ROWS_PER_SHARD)]:
+            environment = process_settings(place.threads) | {"CUDA_VISIBLE_DEVICES": place.gpu}
+            options = pinned(place.machine) | {"runtime_env": {"env_vars": environment}}
+            actors.append(_Shard.options(**options).remote(events))  # type: ignore[attr-defined]
+        return cls(actors)
 
-        Args:
-            mailbox: Where the actors' logs go.
-            size: Start this many instead, dealt out over those nodes.
-        """
-        nodes = compute_nodes()
-        size = size or max(1, min(len(nodes), rows // ROWS_PER_SHARD))
-        neighbours, actors = -(-size // len(nodes)), []
-        for place in range(size):
-            node = nodes[place % len(nodes)]
-            placed = _Shard.options(  # type: ignore[attr-defined]
-                num_gpus=GPU_SHARE if node.gpus else 0,
-                **preferring(node),
-                runtime_env={"env_vars": process_settings(node.cpus // neighbours)},
-            )
-            actors.append(placed.remote())
-        return cls(actors, mailbox=mailbox)
+    def submit(self, step: Callable[..., object], *arguments: object) -> Handle:
+        """Start `step(*arguments, shards=...)` on the first actor. See `result_of`."""
+        leader, *peers = self.actors
+        return leader.lead.remote(step, peers, *arguments)
 
-    def prepare(self, rehearsal: Callable[[], object]) -> None:
-        """Have every actor load its code now, while the workers start."""
-        for actor in self.actors:
-            actor.call.remote(rehearsal)
 
-    def run[T](self, step: Callable[..., T], rows: int, parts: list[Any], *arguments: Any) -> T:
-        """Call `step(embeddings, *arguments, shards=...)` on the first actor.
-
-        Args:
-            rows: The size of the work, which sets how many actors share it.
-            parts: Object references to consecutive rows of the embeddings. With none, `step` gets
-                only `arguments`.
-        """
-        leader, *peers = self.actors[: max(1, rows // self.rows_per_shard)]
-        try:
-            return ray.get(leader.lead.remote(step, peers, self.mailbox, parts, *arguments))
-        except RayTaskError as error:
-            raise (error.cause if isinstance(error.cause, InputError) else error) from None
+def result_of(pending: Handle) -> Any:
+    """Wait for a pool's result. A mistake in the input is raised as it was there."""
+    try:
+        return ray.get(pending)
+    except RayTaskError as error:
+        raise (error.cause if isinstance(error.cause, InputError) else error) from None

@@ -1,40 +1,38 @@
 """What each Ray Train worker runs."""
 
-import os
 import time
 import traceback
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import timedelta
-from typing import Any
+from functools import partial
+from pathlib import Path
 
-import psutil
 import ray
 import ray.train
 import ray.train.torch
 import torch
 import torch.distributed as dist
 from ray.exceptions import RayError, RayTaskError
-from ray.train.collective import broadcast_from_rank_zero
+from ray.util.queue import Queue
 
-from cluster.errors import InputError
-from distributed import runtime
+from cluster.base.errors import CrashError, InputError, require
+from distributed import rendezvous
 from distributed.labeller import PoolLabeller
-from distributed.mailbox import GO_ON, NEWS
-from distributed.pool import Pool
+from distributed.launcher import Event
+from distributed.machines import call_on
+from distributed.ray_compat import Handle
 from reid.config import TrainConfig
 from reid.data.cache import CachedImages
-from reid.progress import silent
+from reid.progress import Progress, silent
+from reid.run.folder import checkpoint_name
 from reid.training.checkpoint import Checkpoint
 from reid.training.loop import Loop
-from reid.training.team import Team
+from reid.training.process_group import ProcessGroup
 
 OUT_OF_MEMORY = (
     "Training ran out of memory. Lower batch.clusters, batch.images or the model's size, or add "
     "workers."
 )
-_PATIENCE = timedelta(hours=2)  # the others wait in a collective while the first worker labels
 
 
 @dataclass(frozen=True)
@@ -43,61 +41,88 @@ class Assignment:
 
     Attributes:
         pixels: By modality, object references to the decoded images, unless Ray is on loopback.
-            Ray copies each to a node once, and its workers share that copy.
-        start: An object reference to the network, and the checkpoint to resume from or None.
+        start: An object reference to the network, and the checkpoint to start from or None.
+        driver: The machine that has the run's folder. No other needs to.
     """
 
     config: TrainConfig
     images: Mapping[str, CachedImages]
-    pixels: Mapping[str, Any]
-    start: Any
-    pools: Mapping[str, Pool]
-    mailbox: Any
-    meeting_folder: str
-
-
-class _Dismissed(Exception):
-    """The driver wants no further epoch of these workers."""
+    pixels: Mapping[str, Handle]
+    start: Handle
+    events: Queue
+    driver: str
 
 
 def work(job: Assignment) -> None:
+    try:
+        _train(job)
+    except Exception as error:
+        if isinstance(error, InputError):
+            job.events.put((Event.FATAL, InputError(str(error))))
+        elif not _is_a_loss(error):
+            job.events.put((Event.FATAL, CrashError(_described(error))))
+        raise
+
+
+def _train(job: Assignment) -> None:
     context = ray.train.get_context()
-    team = Team(context.get_world_rank(), context.get_world_size())
-    device, news = ray.train.torch.get_device(), _News(job.mailbox)
-    if device.type == "cuda":
-        if not torch.cuda.is_available():
-            return news.tell(
-                "error",
-                f"Ray counts a GPU on {ray.util.get_node_ip_address()}, but torch "
-                f"{torch.__version__} cannot use it. Install a build that suits its driver, or "
-                "start Ray with CUDA_VISIBLE_DEVICES empty to train on CPUs.",
-            )
-        torch.cuda.set_device(device)
-    if team.size > 1:
-        _meet(team, job.meeting_folder, "nccl" if device.type == "cuda" else "gloo")
-
-    def report(state: Checkpoint) -> None:
-        ray.train.report(state.history[-1])
-        go_on = team.rank > 0 or news.hand_over(state)
-        if team.total(torch.tensor(float(not go_on), device=device)):
-            raise _Dismissed
-
+    workers = ProcessGroup(context.get_world_rank(), context.get_world_size())
+    device = _own_device()
+    torch.set_num_threads(max(1, torch.get_num_threads() // context.get_local_world_size()))
+    if workers.size > 1:
+        rendezvous.join(workers, "nccl" if device.type == "cuda" else "gloo")
+    if workers.rank == 0:
+        kind = "GPU" if device.type == "cuda" else "CPU"
+        job.events.put((Event.LOG, f"Training with {workers.size} {kind} worker(s)."))
     images = dict(job.images)
     for modality, pixels in job.pixels.items():  # a file of that name here may be another run's
         images[modality] = replace(images[modality], held=ray.get(pixels))
+    labeller = PoolLabeller(job.config, images, workers, device, job.events)
     network, resume = ray.get(job.start)
-    labeller = PoolLabeller(job.config, images, job.pools, job.mailbox, team)
-    progress = silent if team.rank else news.progress
-    try:
-        loop = Loop(job.config, network.to(device), images, labeller, team=team, progress=progress)
-        with suppress(_Dismissed):
-            loop.run(report, resume)
-    except InputError as error:  # another attempt would come to the same end
-        news.tell("error", str(error))
-    except Exception as error:
-        if _is_a_loss(error):
-            raise
-        news.tell("crash", _described(error))
+    if reported := ray.train.get_checkpoint():  # these workers replace others
+        resume = call_on(job.driver, Checkpoint.load, Path(reported.path))
+    progress = silent if workers.rank else _throttled(job.events)
+    loop = Loop(
+        job.config, network.to(device), images, labeller, workers=workers, progress=progress
+    )
+    loop.run(partial(_report, job.driver, workers), resume)
+
+
+def _own_device() -> torch.device:
+    device = ray.train.torch.get_device()
+    if device.type == "cuda":
+        require(
+            torch.cuda.is_available(),
+            f"Ray counts a GPU on {ray.util.get_node_ip_address()}, but torch "
+            f"{torch.__version__} cannot use it. Install a build that suits its driver, or "
+            "start Ray with CUDA_VISIBLE_DEVICES empty to train on CPUs.",
+        )
+        torch.cuda.set_device(device)
+    return device
+
+
+def _report(driver: str, workers: ProcessGroup, state: Checkpoint) -> None:
+    """Give Ray Train an epoch's metrics, and its checkpoint in the run's folder."""
+    checkpoint = None
+    if workers.rank == 0:
+        storage = ray.train.get_context().get_storage()
+        folder = Path(storage.experiment_fs_path, checkpoint_name(state.epoch))
+        call_on(driver, state.save, folder)
+        checkpoint = ray.train.Checkpoint(str(folder), storage.storage_filesystem)
+    in_place = ray.train.CheckpointUploadMode.NO_UPLOAD  # type: ignore[attr-defined]
+    ray.train.report(state.history[-1], checkpoint=checkpoint, checkpoint_upload_mode=in_place)  # type: ignore[call-arg]
+
+
+def _throttled(events: Queue) -> Progress:
+    last = 0.0
+
+    def progress(task: str, done: int, total: int) -> None:
+        nonlocal last
+        if done == total or time.monotonic() - last > 0.5:
+            last = time.monotonic()
+            events.put((Event.PROGRESS, (task, done, total)))
+
+    return progress
 
 
 def _is_a_loss(error: BaseException) -> bool:
@@ -118,40 +143,3 @@ def _described(error: Exception) -> str:
     if isinstance(error, kinds) or "can't allocate memory" in str(error):
         return f"{OUT_OF_MEMORY} {traceback.format_exception_only(error)[-1].strip()}"
     return f"Training stopped on an error:\n{''.join(traceback.format_exception(error))}"
-
-
-def _meet(team: Team, folder: str, backend: str) -> None:
-    """Set up torch's process group on Ray's own interface; on one machine, through a file."""
-    address = ray.util.get_node_ip_address()
-    for name, entries in psutil.net_if_addrs().items():
-        if any(entry.address == address for entry in entries):
-            for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-                os.environ.setdefault(variable, name)
-    store: Any
-    if runtime.on_loopback():
-        store = dist.FileStore(f"{folder}/meeting", team.size)
-    elif team.rank == 0:
-        store = dist.TCPStore(address, 0, team.size, is_master=True, wait_for_workers=False)
-        broadcast_from_rank_zero((address, store.port))
-    else:
-        host, port = broadcast_from_rank_zero((address, 0))
-        store = dist.TCPStore(host, port, team.size)
-    dist.init_process_group(backend, None, _PATIENCE, team.size, team.rank, store)
-
-
-class _News:
-    def __init__(self, mailbox: Any) -> None:
-        self._mailbox, self._last = mailbox, 0.0
-
-    def tell(self, *message: object) -> None:
-        ray.get(self._mailbox.post.remote(NEWS, message))
-
-    def hand_over(self, state: Checkpoint) -> bool:
-        """Wait until the driver has saved a checkpoint. Returns whether to go on."""
-        self.tell("epoch", ray.put(state))
-        return all(ray.get(self._mailbox.collect.remote(GO_ON, None)))
-
-    def progress(self, task: str, done: int, total: int) -> None:
-        if done == total or time.monotonic() - self._last > 0.5:
-            self._last = time.monotonic()
-            self.tell("progress", task, done, total)

@@ -2,7 +2,5 @@
 
 import lazy_loader
 
-import cluster  # noqa: F401  # it sets NumPy up, if that is not loaded yet
-
 # The public names are listed in __init__.pyi, and load torch only on first use.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

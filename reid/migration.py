@@ -11,17 +11,15 @@ from typing import Any
 
 import yaml
 
-from cluster.errors import InputError, require
-from reid.config import TrainConfig, flatten
+from cluster.base.errors import InputError, require
+from reid.config import TrainConfig, starting_values
+from reid.settings import Values, flatten
 
 FORMAT, FORMAT_KEY = 3, "settings_format"
 _FREE = "output", "workers"  # they may change when a run goes on
 
-Settings = dict[str, Any]
-"""By dotted key."""
 
-
-def _from_format_1(settings: Settings) -> Settings:
+def _from_format_1(settings: Values) -> Values:
     """A setting that was left at a default which has changed now takes the new one."""
     defaults = {
         "augment.channels": 0.7,
@@ -35,22 +33,27 @@ def _from_format_1(settings: Settings) -> Settings:
     gone |= {key for key, default in defaults.items() if settings.get(key) == default}
     kept = {key: value for key, value in settings.items() if key not in gone}
     if settings.get("recipe") == "qgm_br":  # the paper's method is as it was
-        return {"augment.erase": 0.15, "clustering.colour": 0, "clustering.damping": False} | kept
+        return {"augment.erase": 0.15} | kept
     return kept
 
 
-def _from_format_2(settings: Settings) -> Settings:
-    """Likewise, and the paper's method goes without what the default recipe has gained."""
-    if settings.get("recipe") == "qgm_br":
-        return {"augment.light": 0, "clustering.hub_penalty": 0, "loss.by_camera": False} | settings
+def _from_format_2(settings: Values) -> Values:
+    """Likewise, and one setting has a new name."""
     defaults = {"clustering.camera_penalty": 0.03, "loss.lambda_ns": 0.4}
-    return {key: value for key, value in settings.items() if (key, value) not in defaults.items()}
+    if settings.get("recipe") == "qgm_br":
+        defaults = {"augment.polarity": 0.5}  # it never acted there
+    renamed = {"clustering.damping": "clustering.wccn"}
+    return {
+        renamed.get(key, key): value
+        for key, value in settings.items()
+        if (key, value) not in (*defaults.items(), ("optimiser.compile", None))
+    }
 
 
-_STEPS: dict[int, Callable[[Settings], Settings]] = {1: _from_format_1, 2: _from_format_2}
+_STEPS: dict[int, Callable[[Values], Values]] = {1: _from_format_1, 2: _from_format_2}
 
 
-def stamped(config: TrainConfig) -> dict[str, Any]:
+def stamped(config: TrainConfig) -> Values:
     return {FORMAT_KEY: FORMAT, **asdict(config)}
 
 
@@ -58,7 +61,7 @@ def as_yaml(config: TrainConfig) -> str:
     return yaml.safe_dump(stamped(config), sort_keys=False, allow_unicode=True)
 
 
-def read_settings(file: Path) -> dict[str, Any]:
+def read_settings(file: Path) -> Values:
     try:
         stored = yaml.safe_load(content := file.expanduser().read_bytes())
     except (OSError, yaml.YAMLError) as error:
@@ -71,13 +74,13 @@ def read_settings(file: Path) -> dict[str, Any]:
     return stored
 
 
-def format_of(stored: Mapping[str, Any]) -> int:
+def format_of(stored: Mapping[str, object]) -> int:
     """Format 1 had no stamp. Nor has a file written by hand, but it lacks format 1's own key."""
     settings = flatten(stored)
     return settings.get(FORMAT_KEY, 1 if "clustering.least_silhouette" in settings else FORMAT)
 
 
-def upgraded(stored: Mapping[str, Any]) -> Settings:
+def upgraded(stored: Mapping[str, object]) -> Values:
     """Nested or dotted settings, in today's format. A key that is missing has its default."""
     settings, version = flatten(stored), format_of(stored)
     require(
@@ -87,14 +90,14 @@ def upgraded(stored: Mapping[str, Any]) -> Settings:
     settings.pop(FORMAT_KEY, None)
     for step in range(version, FORMAT):
         settings = _STEPS[step](settings)
-    return settings
+    return starting_values(settings.get("recipe", "default")) | settings
 
 
-def differences(stored: Mapping[str, Any], config: TrainConfig) -> dict[str, tuple[Any, Any]]:
+def differences(stored: Mapping[str, object], config: TrainConfig) -> dict[str, tuple[Any, Any]]:
     """The settings that would make `config` another run, each as it was and as it is now."""
-    before = flatten(asdict(TrainConfig())) | upgraded(stored)
+    before = TrainConfig().values() | upgraded(stored)
     return {
         key: (before[key], value)
-        for key, value in flatten(asdict(config)).items()
+        for key, value in config.values().items()
         if before[key] != value and key not in _FREE
     }

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from pyarrow import ArrowException, fs
 
-from cluster.errors import InputError, require
+from cluster.base.errors import InputError, require
 
 _THREADS = 16
 _copies: list[tempfile.TemporaryDirectory[str]] = []  # each is deleted when the process ends
@@ -112,6 +112,8 @@ class Mirror:
 
     def _listing(self) -> dict[Path, int]:
         """Hidden files are a run's scratch."""
-        files = (file for file in self.path.rglob("*") if file.is_file())
-        shown = (file for file in files if "/." not in f"/{file.relative_to(self.path).as_posix()}")
-        return {file: file.stat().st_mtime_ns for file in shown}
+        files = []
+        for folder, folders, names in self.path.walk():
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            files += [folder / name for name in names if not name.startswith(".")]
+        return {file: file.stat().st_mtime_ns for file in files}

@@ -23,6 +23,6 @@ def train(*overrides: str, config: str | Path | None = None) -> "RunFolder":
 if __name__ == "__main__":
     # Python put this script's folder first on the path; the packages are one level up.
     sys.path[0] = str(Path(__file__).resolve().parents[1])
-    from reid.cli import app
+    from reid.cli.__main__ import main
 
-    app(["train", *sys.argv[1:]], prog_name="reid")
+    main(["train", *sys.argv[1:]])

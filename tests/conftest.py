@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -5,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+from cluster.base.device import default_device
 from reid.cli.compose import compose
 from reid.data.sample import render
-from reid.models.network import default_device
 from reid.run.prepare import prepared
 from reid.run.results import write_results
-from reid.training.labelling import local_labeller
+from reid.training.labelling import local_labeller, sides_of
 from reid.training.loop import Loop
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -52,12 +53,13 @@ def golden():
 def shared():
     folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
+        assert not os.environ.get("CI"), "CI must have ../shared/data"
         pytest.skip("needs ../shared/data")
     return folder
 
 
 def loop_of(run, labeller=None):
-    labeller = labeller or local_labeller(run.config, run.images)
+    labeller = labeller or local_labeller(run.config, sides_of(run.images, run.config))
     return Loop(run.config, run.network.to(default_device()), run.images, labeller)
 
 

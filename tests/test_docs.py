@@ -4,6 +4,7 @@ What would start Ray runs here on the same loop without it, or is only parsed; t
 distributed/ run those commands for real.
 """
 
+import pkgutil
 import re
 import shlex
 import shutil
@@ -54,8 +55,17 @@ def desk(walkers, finished, tiny, make_loop, tmp_path, monkeypatch):
         "theirs.parquet",
     )
 
-    def epochs(run, state, progress):
-        yield make_loop(run).run(run.folder.save_checkpoint, state)
+    class Training:
+        def __init__(self, run, progress):
+            self.run = run
+
+        def epochs(self):
+            folder = self.run.folder
+            yield (
+                make_loop(self.run)
+                .run(folder.save_checkpoint, folder.latest_checkpoint())
+                .history[-1]
+            )
 
     class Stop(nullcontext):
         def __enter__(self):
@@ -70,7 +80,7 @@ def desk(walkers, finished, tiny, make_loop, tmp_path, monkeypatch):
     )
     monkeypatch.setattr(runtime, "has_gpu", lambda: False)
     monkeypatch.setattr(runtime, "connected", nullcontext)
-    monkeypatch.setattr(job, "epochs", epochs)
+    monkeypatch.setattr(job, "Training", Training)
     monkeypatch.setattr(launch, "serving", lambda *given: Stop())
 
 
@@ -111,3 +121,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
             ]
+
+
+def test_each_equation_names_a_function_that_exists():
+    names = re.findall(r"\| `((?:reid|cluster)\.[\w.]+)` \|", (ROOT / "docs/methods.md").read_text())
+    assert len(names) > 10
+    assert all(callable(pkgutil.resolve_name(name)) for name in names)

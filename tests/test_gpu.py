@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 
 import reid
 from benchmarks.synthetic import synthetic_features
-from reid.gallery import grouping
+from reid.methods.default import blocks
 
 on_gpu = pytest.mark.skipif(not os.environ.get("REID_GPU"), reason="needs a GPU; set REID_GPU=1")
 
@@ -22,13 +23,13 @@ def test_the_gpu_script_runs_without_ray_faiss_hydra_or_typer():
         "runpy.run_module('benchmarks.gpu', run_name='__main__')"
     )
     output = subprocess.check_output([sys.executable, "-c", code, "--rehearse"], text=True)
-    assert "| Labels equal the CPU's | True |" in output
+    assert re.search(r"Embeddings: cosine to the CPU's \| (0.99|1.00)", output)  # folded and plain
     assert "| Their ratio" in output
 
 
 @on_gpu
 def test_gpu_faiss_searches_a_large_gallery_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr(grouping, "EXACT_UP_TO", 3000)
+    monkeypatch.setattr(blocks, "CLUSTERED_UP_TO", 3000)
     rows = synthetic_features(8100, 128).features
     with reid.Gallery.open(tmp_path) as gallery:
         gallery.add(range(8000), rows[:8000])
@@ -41,8 +42,8 @@ def test_gpu_faiss_searches_a_large_gallery_exactly(tmp_path, monkeypatch):
 
 @on_gpu
 @pytest.mark.ray
-def test_ray_trains_on_every_gpu(tiny, walkers, tmp_path):
-    command = [sys.executable, "reid/train.py", *tiny, f"data.root={walkers}", f"output={tmp_path}"]
+def test_ray_trains_on_every_gpu(tmp_path):
+    command = [sys.executable, "reid/train.py", "size=small", "epochs=4", f"output={tmp_path}"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "GPU worker(s)" in result.stderr
-    assert json.loads((tmp_path / "metrics.json").read_text())["cosine"]["all"]["rank20"] == 100
+    assert json.loads((tmp_path / "metrics.json").read_text())["cosine"]["all"]["map"] > 55

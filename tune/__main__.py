@@ -2,7 +2,7 @@
 
 import sys
 
-from reid.cli import app
+from reid.cli.__main__ import main
 
 if __name__ == "__main__":
-    app(["tune", *sys.argv[1:]], prog_name="reid")
+    main(["tune", *sys.argv[1:]])

@@ -9,12 +9,14 @@ from dataclasses import astuple
 
 import numpy as np
 
-from cluster.errors import InputError
-from reid.config import TrainConfig, with_values
+from cluster.base.errors import InputError
+from reid.config import TrainConfig
 from reid.progress import Progress, silent
-from tune.objective import Scorer
-from tune.plan import Plan, Row, TrialFolder
-from tune.space import Level, Values
+from reid.ranking.registry import settings_in, takes_head
+from reid.settings import Values
+from tune.objective import Objective
+from tune.plan import Plan, TrialFolder
+from tune.space import Level
 
 
 class FrozenSearch:
@@ -24,11 +26,11 @@ class FrozenSearch:
         self,
         plan: Plan,
         values: Values,
-        scorer: Scorer,
+        objective: Objective,
         folder: TrialFolder,
         progress: Progress = silent,
     ) -> None:
-        self._plan, self._values, self._scorer, self._folder = plan, values, scorer, folder
+        self._plan, self._values, self._objective, self._folder = plan, values, objective, folder
         self._journal, self._progress = folder.rows(), progress
         self._done, self._scores = 0, dict[tuple[object, ...], float]()
 
@@ -56,9 +58,9 @@ class FrozenSearch:
         self._done += 1
         if self._done <= len(self._journal):
             return self._journal[self._done - 1]["score"]
-        start, row = time.perf_counter(), Row(values)
+        start, row = time.perf_counter(), dict(values)
         try:
-            config = with_values(self._plan.config, values)
+            config = self._plan.config.with_values(values)
             parts = {f"score_{name}": self._score(name, config) for name in self._plan.rankers}
             row |= {"status": "done", "score": float(np.mean(list(parts.values()))), **parts}
         except InputError as error:
@@ -69,7 +71,7 @@ class FrozenSearch:
     def _score(self, ranker: str, config: TrainConfig) -> float:
         key = ranker, *(astuple(getattr(config, ranker)) if ranker != "cosine" else ())
         if key not in self._scores:
-            options = config.ranker_options().get(ranker, {})
-            options |= {"head": self._scorer.head(config.anfi)} if ranker == "anfi" else {}
-            self._scores[key] = self._scorer.score(ranker, **options)
+            options = settings_in(config).get(ranker, {})
+            options |= {"head": self._objective.head(config.anfi)} if takes_head(ranker) else {}
+            self._scores[key] = self._objective.score(ranker, **options)
         return self._scores[key]

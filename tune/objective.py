@@ -3,73 +3,36 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from cluster.errors import InputError, require
-from cluster.shards import blocks
-from cluster.vectors import Floats, Ints, canonical_order, unit_rows
-from reid.config import AnfiConfig, Chances
-from reid.data.augment import Dice, augment
+from cluster.base.arrays import Floats, Ints
+from cluster.base.slices import slices
+from cluster.base.vectors import canonical_order, unit_rows
+from reid.data.augment import Chances, RandomDraws, augment
 from reid.data.cache import to_tensor
 from reid.data.decode import decode
-from reid.data.table import MODALITIES, Dataset
+from reid.data.schema import MODALITIES
+from reid.data.table import Dataset
 from reid.evaluation import protocols
-from reid.evaluation.evaluate import Bench
-from reid.evaluation.metrics import Identities, score_blocks
-from reid.models.anfi import Head
-from reid.models.embedder import Embedder, batch_size
-from reid.ranking import checked_images, row_blocks
-from reid.ranking.anfi_fit import fit_head
-from reid.ranking.common import Images
-from reid.training.anfi import pseudo_people
+from reid.evaluation.bench import Bench
+from reid.evaluation.metrics import Identities, score_slices
+from reid.methods.anfi.fitting import fit_head
+from reid.methods.anfi.head import Head
+from reid.methods.anfi.settings import AnfiConfig
+from reid.models.embedder import Embedder
+from reid.models.inference import batch_size
+from reid.ranking.api import distance_slices
+from reid.ranking.inputs import Images
+from reid.training.frozen import pseudo_people
+from tune.split import Split
 
-OBJECTIVES = ("auto", "map", "label_free")
-_HELD_OUT_SHARE, _FEWEST_PEOPLE = 0.25, 4
 _DRAWS, _MOST_IMAGES, _MOST_QUERIES = 3, 8192, 1500
 _SHOTS = 3
-_HARDSHIP = Chances(tone=1, degrade=1, erase=0.5)
-
-
-class Split(NamedTuple):
-    """What a study may see. The test rows are in neither."""
-
-    training: Dataset
-    validation: Dataset | None
-
-
-def split(dataset: Dataset, objective: str, seed: int) -> Split:
-    """Validate on the `val` rows, or else on a quarter of the training people."""
-    training, validation = dataset.for_training(), None
-    require(len(training), f"{dataset.root} has no image whose split is train.")
-    if objective == "label_free":
-        return Split(training, None)
-    rest, given = training, dataset.where("split", "val") if dataset.has("split") else None
-    if given and (unnamed := given.lacking("person")):
-        raise InputError(f"{len(unnamed)} val images have no person, such as {unnamed[0]}.")
-    if given and given.has("person"):
-        validation = given
-    elif training.has("person"):
-        person = training.codes("person")
-        people = np.random.default_rng(seed).permutation(person.max() + 1)
-        if len(people) >= 2 * _FEWEST_PEOPLE:
-            held = np.isin(
-                person, people[: max(_FEWEST_PEOPLE, round(_HELD_OUT_SHARE * len(people)))]
-            )
-            rest, validation = training.take(~held), training.take(held)
-    if validation:
-        try:
-            protocols.settings(validation)
-            return Split(rest, validation)
-        except InputError:
-            pass
-    require(
-        objective == "auto",
-        f"objective=map needs val rows with people, or {2 * _FEWEST_PEOPLE} named training people.",
-    )
-    return Split(training, None)
+_AUGMENTATION = Chances(tone=1, degrade=1, erase=0.5)
 
 
 class Sample(NamedTuple):
@@ -83,7 +46,7 @@ class Sample(NamedTuple):
 
 
 @dataclass
-class Scorer:
+class Objective:
     """One model's scores, in percent. What a setting leaves alone is computed only once."""
 
     embedder: Embedder
@@ -91,9 +54,9 @@ class Scorer:
     seed: int
     _head: Head | None = None
 
-    def score(self, ranker: str, **settings: Any) -> float:
+    def score(self, ranker: str, **settings: object) -> float:
         maps = [
-            score_blocks(row_blocks(images, ranker, settings), who).map
+            score_slices(distance_slices(images, ranker, settings), who).map
             for images, who in self._searches
         ]
         trust = 1 if self.data.validation else max(0, self.sample.quality) ** 0.5
@@ -130,42 +93,45 @@ class Scorer:
         bench = Bench(validation, self.embedder.embed_dataset(validation))
         setting = protocols.settings(validation)[0]
         return [
-            (checked_images(**bench.arguments(trial)), bench.identities(trial, setting.protocol))
+            (Images.checked(**bench.arguments(trial)), bench.identities(trial, setting.protocol))
             for trial in setting.trials[: 2 * _DRAWS]
         ]
 
     def _made_up_searches(self) -> Iterator[tuple[Images, Identities]]:
-        """Spoilt images look for their own block among a few spoilt images of every block.
+        """Augmented images look for their own block among a few such images of every block.
 
         The blocks come from all the clean images, so they know more than any ranker is told. Where
-        no block joins two modalities, the queries are second spoilt copies of the gallery's own.
+        no block joins two modalities, the queries are second augmented copies of the gallery's own.
         """
         dataset, _, modality, people, _ = self.sample
         rng, known = np.random.default_rng(self.seed), np.flatnonzero(people >= 0)
-        spoilt, camera = self._spoilt(dataset, 0), dataset.codes("camera")
-        pool, asking = known[modality[known] == modality.max()], known[modality[known] == 0]
-        matched = modality.any() and np.isin(people[asking], people[pool]).any()
-        queries = spoilt if matched else self._spoilt(dataset, 1)
+        augmented, camera = self._augmented(dataset, 0), dataset.codes("camera")
+        pool = known[modality[known] == modality.min()]  # visible, if there are any
+        asking = known[modality[known] != modality.min()]
+        matched = np.isin(people[asking], people[pool]).any()
+        queries = augmented if matched else self._augmented(dataset, 1)
         for _ in range(_DRAWS):
             query = rng.permutation(asking if matched else pool)[:_MOST_QUERIES]
             shuffled = rng.permutation(pool)
             shuffled = shuffled[np.argsort(people[shuffled], kind="stable")]
             place = np.arange(len(pool)) - np.searchsorted(people[shuffled], people[shuffled])
             gallery = shuffled[place < _SHOTS]
-            images = checked_images(queries[query], spoilt[gallery], camera[query], camera[gallery])
+            images = Images.checked(
+                queries[query], augmented[gallery], camera[query], camera[gallery]
+            )
             labels = people[query], people[gallery]
             yield images, Identities.of((len(query), len(gallery)), labels, (None, None), "plain")
 
-    def _spoilt(self, dataset: Dataset, copy: int) -> Floats:
+    def _augmented(self, dataset: Dataset, copy: int) -> Floats:
         network, size = self.embedder.network, self.embedder.network.config.size
         generator = torch.Generator(network.device).manual_seed(2 * self.seed + copy)
         rows = np.empty((len(dataset), network.dim), np.float32)
 
-        def batches(files: list[Any], modality: str) -> Iterator[torch.Tensor]:
-            for some in blocks(slice(0, len(files)), batch_size(network)):
+        def batches(files: list[Path], modality: str) -> Iterator[torch.Tensor]:
+            for some in slices(len(files), batch_size(network)):
                 pixels = np.stack([decode(file, modality, *size) for file in files[some]])
-                dice = Dice.throw(len(pixels), slice(None), size, generator)
-                yield augment(to_tensor(pixels, network.device), modality, _HARDSHIP, *dice)
+                draws = RandomDraws(len(pixels), slice(None), size, generator)
+                yield augment(to_tensor(pixels, network.device), modality, _AUGMENTATION, draws)
 
         for modality in MODALITIES:
             own = dataset.column("modality") == modality

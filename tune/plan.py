@@ -6,20 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from cluster.errors import require
-from reid.config import TrainConfig, flatten
+from cluster.base.errors import require
+from reid.config import TrainConfig
 from reid.files import locked, write_text
 from reid.migration import FORMAT, differences, format_of, stamped
-from reid.run.folder import lasting
+from reid.ranking.registry import settings_in
+from reid.run.folder import durable_path
+from reid.settings import Values, flatten
 from reid.storage import as_uri
-from tune.objective import OBJECTIVES
 from tune.space import SEARCHES, Level, Proposer, Space, part
+from tune.split import OBJECTIVES
 
 logger = logging.getLogger(__name__)
 
-Row = dict[str, Any]
+TrialRow = Values
 """A row of trials.parquet: a value for each config key searched, and the outcome."""
 
 # How many trials a search has when it is the outermost, and when it runs inside another.
@@ -59,7 +60,7 @@ class Plan:
     def rankers(self) -> list[str]:
         """Those whose settings are searched, or else cosine. A trial's score is their mean."""
         touched = {key.partition(".")[0] for key in self.space}
-        return [name for name in ("block", "anfi") if name in touched] or ["cosine"]
+        return [name for name in settings_in(self.config) if name in touched] or ["cosine"]
 
     def proposer(self, level: Level, config: TrainConfig) -> Proposer:
         outermost = level == self.outermost
@@ -74,7 +75,7 @@ class StudyFolder:
     def __init__(self, output: str | None) -> None:
         require(output, "A study needs a folder: give output=DIR.")
         require(not as_uri(output or ""), "A study's output must be a folder on this machine.")
-        self.path = path = lasting(Path(output or ""))
+        self.path = path = durable_path(Path(output or ""))
         self.best, self.table = path / "best.yaml", path / "trials.parquet"
         self.report, self.metrics = path / "report.html", path / "metrics.json"
         self.model, self.sample, self.trials = path / "model", path / "sample", path / "trials"
@@ -82,7 +83,7 @@ class StudyFolder:
         self._identity = path / "study.json"
 
     @contextmanager
-    def claimed(self, plan: Plan, inputs: dict[str, Any]) -> Iterator[None]:
+    def claimed(self, plan: Plan, inputs: Values) -> Iterator[None]:
         """Hold the folder, unless it has another study. Only `trials` and `workers` may change."""
         searched = inputs | {"space": repr(plan.space), "search": plan.search}
         if self._identity.is_file():
@@ -121,25 +122,25 @@ class TrialFolder:
         self._values, self._journal = path / "values.json", path / "rows.jsonl"
         self._outcome = path / "outcome.json"
 
-    def values(self, proposed: Row) -> Row:
+    def values(self, proposed: TrialRow) -> TrialRow:
         """The values that this trial was first given."""
         if not self._values.is_file():
             write_text(self._values, json.dumps(proposed))
         return json.loads(self._values.read_bytes())
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[TrialRow]:
         """A line that a kill cut short is left out."""
         lines = self._journal.read_text().splitlines() if self._journal.is_file() else []
         return [json.loads(line.removesuffix(";")) for line in lines if line.endswith("};")]
 
-    def record(self, row: Row) -> None:
+    def record(self, row: TrialRow) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         with self._journal.open("a") as journal:
             journal.write(f"\n{json.dumps(row)};")
 
-    def outcome(self) -> Row | None:
+    def outcome(self) -> TrialRow | None:
         """How its training ended; None until it has."""
         return json.loads(self._outcome.read_bytes()) if self._outcome.is_file() else None
 
-    def finish(self, outcome: Row) -> None:
+    def finish(self, outcome: TrialRow) -> None:
         write_text(self._outcome, json.dumps(outcome))

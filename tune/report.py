@@ -9,16 +9,22 @@ from optuna.distributions import CategoricalDistribution
 from scipy.stats import rankdata
 from sklearn.ensemble import RandomForestRegressor
 
-from reid.evaluation.evaluate import Evaluation
+from cluster.base.slices import stride
+from reid.evaluation.bench import Evaluation
 from reid.evaluation.tables import Table, score_table
 from reid.report.page import Picture, chart, write_page
-from tune.plan import Plan, Row
+from tune.plan import Plan, TrialRow
 
 _BINS, _LISTED, _LINES = 8, 10, 300
 
 
 def write_report(
-    file: Path, plan: Plan, objective: str, rows: list[Row], best: Row, test: Evaluation | None
+    file: Path,
+    plan: Plan,
+    objective: str,
+    rows: list[TrialRow],
+    best: TrialRow,
+    test: Evaluation | None,
 ) -> None:
     scored = [row for row in rows if row.get("score") is not None]
     scores = np.array([row["score"] for row in scored])
@@ -37,13 +43,13 @@ def write_report(
         axes.set_xticks([0, 0.25, 0.5, 0.75, 1])
     with chart(overview, "Trials; darker is better", "", "") as axes:
         shades = rankdata(scores) / len(scores)
-        for at in np.argsort(scores)[:: -(-len(scores) // _LINES) * -1][::-1]:
+        for at in np.argsort(-scores)[:: stride(len(scores), _LINES)][::-1]:
             line = [*places[at], (scores[at] - scores.min()) / (np.ptp(scores) or 1)]
             axes.plot(line, color=colormaps["viridis_r"](shades[at]), linewidth=0.8)
         axes.set_xticks(range(len(plan.space) + 1), [*plan.space, "score"], rotation=20)
         axes.set_yticks([-0.15, 0, 1], ["self-set", "low", "high"])
 
-    def listed(name: str, row: Row) -> list[str]:
+    def listed(name: str, row: TrialRow) -> list[str]:
         return [name, row["status"], *(_text(row.get(key)) for key in (*plan.space, "score"))]
 
     leaders = [
@@ -70,7 +76,9 @@ def write_report(
     )
 
 
-def _sensitivity(charts: list[Picture], key: str, values: Any, rows: list[Row], unit: str) -> None:
+def _sensitivity(
+    charts: list[Picture], key: str, values: Any, rows: list[TrialRow], unit: str
+) -> None:
     """Every trial, and a line through the best in each part of the range."""
     column = f"score_{key.partition('.')[0]}"
     scores = np.array([row.get(column, row["score"]) for row in rows])

@@ -22,18 +22,22 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from distributed import runtime
-from distributed.scaling import Scaling
-from distributed.supervisor import epochs
-from reid.config import TrainConfig, with_values
+from distributed.machines import compute_machines
+from distributed.scaling import check_workers
+from distributed.training import Training
+from reid.config import TrainConfig
 from reid.models.embedder import Embedder
-from reid.progress import Progress
+from reid.progress import Progress, quiet
 from reid.run.finish import finish_model
+from reid.run.folder import checkpoint_name
 from reid.run.prepare import Prepared, prepared
+from reid.settings import Values
 from reid.training.checkpoint import Checkpoint
 from tune.frozen import FrozenSearch
-from tune.objective import Scorer, Split
+from tune.objective import Objective
 from tune.plan import Plan, StudyFolder
-from tune.space import Level, Values
+from tune.space import Level
+from tune.split import Split
 
 logger = logging.getLogger(__name__)
 
@@ -79,14 +83,13 @@ def train_all(
         runtime.connected(),
         tempfile.TemporaryDirectory() as scratch,
         patch.dict(os.environ, _QUIET),
+        quiet("ray.tune", logging.CRITICAL),
         redirect_stdout(io.StringIO()),  # Tune prints a banner, whatever it is told
     ):
-        Scaling(config)  # refuses what the cluster could never run
-        _, gpus = runtime.totals()
+        check_workers(config)
         # A trial only supervises its workers, from the node that has the files. If it held even a
         # sliver of a CPU, they might never start.
         here = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
-        logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         tune.Tuner(
             tune.with_resources(_Trial, here),
             tune_config=tune.TuneConfig(
@@ -95,7 +98,6 @@ def train_all(
                 search_alg=searcher,
                 scheduler=ASHAScheduler("stage", max_t=_STAGES + 1, reduction_factor=2),
                 num_samples=-1,
-                max_concurrent_trials=max(1, gpus // (config.workers or gpus or 1)),
                 reuse_actors=True,
             ),
             run_config=tune.RunConfig(
@@ -106,6 +108,11 @@ def train_all(
             ),
         ).fit()
     return searcher.count
+
+
+def _trials_at_once(config: TrainConfig) -> int:
+    """Count the trials that the cluster has room for now. One that waits for a GPU brings it."""
+    return max(1, (runtime.most_gpus() or len(compute_machines())) // (config.workers or 1))
 
 
 class _Searcher(Searcher):
@@ -120,6 +127,8 @@ class _Searcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         task = self._task
         while (number := self._proposer.asked) < self.count:
+            if len(self._running) >= _trials_at_once(task.config):
+                return None
             first_is_on = any(one.number == 0 for one in self._running.values())
             if first_is_on and task.warm_up_epochs and not task.study.warm_up.exists():
                 return None
@@ -149,7 +158,7 @@ class _Searcher(Searcher):
     def save(self, checkpoint_path: str) -> None:
         """Tune's own snapshots are never read; likewise the next."""
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Values:
         return {}
 
     def _learn(self, task: _Task) -> None:
@@ -161,54 +170,56 @@ class _Searcher(Searcher):
 
 
 class _Trial(tune.Trainable):
-    def setup(self, config: dict[str, Any]) -> None:
+    def setup(self, config: Values) -> None:
         torch.set_num_threads(psutil.cpu_count() or 1)  # it scores while its workers wait
         self._stages = _stages(ray.get(config["task"][0]))
 
-    def step(self) -> dict[str, Any]:
+    def step(self) -> Values:
         return next(self._stages, {"stage": _STAGES, "stage_score": 0, "done": True})
 
     def cleanup(self) -> None:
         self._stages.close()
 
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
+    def reset_config(self, new_config: Values) -> bool:
         self.cleanup()
         self.setup(new_config)
         return True
 
 
-def _stages(task: _Task) -> Generator[dict[str, Any], None, None]:
+def _stages(task: _Task) -> Generator[Values, None, None]:
     folder, start = task.study.trial(task.number), time.perf_counter()
     try:
-        config = replace(with_values(task.config, task.values or {}), output=str(folder.run))
+        config = replace(task.config.with_values(task.values or {}), output=str(folder.run))
         with prepared(config) as run:
             state = yield from _train(task, run)
             embedder = finish_model(run, state)
         embedder.save(folder.model)
-        scorer = Scorer(embedder, task.data, task.config.seed)
-        score = FrozenSearch(task.plan, task.values or {}, scorer, folder).run()
-        outcome: dict[str, Any] = {"status": "done", "score": score}
+        objective = Objective(embedder, task.data, task.config.seed)
+        score = FrozenSearch(task.plan, task.values or {}, objective, folder).run()
+        outcome: Values = {"status": "done", "score": score}
     except Exception as error:  # whatever ends a trial, the study goes on
         outcome = {"status": "failed", "error": str(error) or repr(error)}
     folder.finish(outcome | {"seconds": round(time.perf_counter() - start)})
     shutil.rmtree(folder.run, ignore_errors=True)
 
 
-def _train(task: _Task, run: Prepared) -> Generator[dict[str, Any], None, Checkpoint]:
-    """Yields a score after each stage that ASHA judges."""
-    warm_up, state = task.warm_up_epochs, run.folder.latest_checkpoint()
-    if state is None and task.study.warm_up.exists():
-        state = Checkpoint.load(task.study.warm_up)
+def _train(task: _Task, run: Prepared) -> Generator[Values, None, Checkpoint]:
+    """Train, yielding a score after each stage that ASHA judges."""
+    warm_up, folder = task.warm_up_epochs, run.folder
+    if folder.latest_checkpoint() is None and task.study.warm_up.exists():
+        folder.save_checkpoint(Checkpoint.load(task.study.warm_up))
     ends = np.ceil(np.linspace(warm_up, run.config.epochs, _STAGES + 1)).astype(int).tolist()
     judged = {ends[stage]: stage for stage in (1, 2) if ends[stage] < run.config.epochs}
-    with closing(epochs(run, state)) as states:
-        for state in states:
+    with closing(Training(run, read_later=True).epochs()) as records:
+        for record in records:
+            state = Checkpoint.load(folder.path / checkpoint_name(int(record["epoch"])))
             if state.epoch == warm_up and task.number == 0:
                 state.save(task.study.warm_up)
             if state.epoch in judged and task.plan.outermost == Level.NETWORK:
                 yield {"stage": judged[state.epoch], "stage_score": _early_score(task, run, state)}
-    assert state
-    return state
+    last = folder.latest_checkpoint()
+    assert last
+    return last
 
 
 def _early_score(task: _Task, run: Prepared, state: Checkpoint) -> float:
@@ -216,4 +227,4 @@ def _early_score(task: _Task, run: Prepared, state: Checkpoint) -> float:
         return 100 * state.history[-1]["quality"]
     network = copy.deepcopy(run.network)
     network.load_state_dict(state.weights)
-    return Scorer(Embedder(network), task.data, task.config.seed).score("cosine")
+    return Objective(Embedder(network), task.data, task.config.seed).score("cosine")

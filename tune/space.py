@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
 from enum import IntEnum
 from itertools import product
 from typing import Any
@@ -16,10 +15,12 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from cluster.errors import require
-from reid.config import TrainConfig, flatten
+from cluster.base.errors import require
+from reid.config import TrainConfig
+from reid.progress import quiet
+from reid.ranking.registry import settings_in
+from reid.settings import Values
 
-Values = dict[str, Any]
 Space = dict[str, BaseDistribution]
 """By config key."""
 
@@ -45,16 +46,19 @@ class Level(IntEnum):
 
     @classmethod
     def of(cls, key: str, config: TrainConfig) -> "Level":
-        if key == "anfi.k" or key.startswith("block."):
+        section, _, name = key.partition(".")
+        if name in settings_in(config).get(section, ()) and key != "anfi.tau":  # the head's too
             return cls.RANKING
         with_network = config.anfi.end_to_end or key == "anfi.end_to_end"
         return cls.HEAD if key.startswith("anfi.") and not with_network else cls.NETWORK
 
 
 def parse_space(entries: Mapping[str, Any], checked: Callable[[str, Any], Any]) -> Space:
-    """Args:
-    entries: By key or short name: a list of values, a range, or None to leave it out.
-    checked: Returns a key's value as a config holds it, or refuses either.
+    """Turn a user's entries into distributions.
+
+    Args:
+        entries: By key or short name: a list of values, a range, or None to leave it out.
+        checked: Returns a key's value as a config holds it, or refuses either.
     """
     space: Space = {}
     for key, entry in {SHORT_NAMES.get(name, name): e for name, e in entries.items()}.items():
@@ -92,7 +96,7 @@ class Proposer:
     """
 
     def __init__(self, space: Space, config: TrainConfig, search: str, count: int | None) -> None:
-        own = flatten(asdict(config))
+        own = config.values()
         self._space, self._listed, self.asked = space, [{key: own[key] for key in space}], 0
         if search == "grid":
             points = list(map(_points, space.values()))
@@ -102,14 +106,14 @@ class Proposer:
             self._listed += [grid[at] for at in order if grid[at] != self._listed[0]]
             count = min(count or len(self._listed), len(self._listed))
         self.count = count if space and count else 1
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
         samplers, seed = optuna.samplers, config.seed % 2**32
         sampler = (
             samplers.TPESampler(n_startup_trials=min(10, max(3, self.count // 3)), seed=seed)
             if search == "optuna"
             else samplers.RandomSampler(seed)
         )
-        self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        with quiet("optuna"):
+            self._study = optuna.create_study(direction="maximize", sampler=sampler)
 
     def ask(self) -> Values:
         self.asked += 1

@@ -4,13 +4,13 @@ import hashlib
 import logging
 import shutil
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cluster.errors import CrashError, require
-from reid.config import TrainConfig, with_values
+from cluster.base.errors import CrashError, require
+from reid.config import TrainConfig
 from reid.data import sample
 from reid.data.names import path_text
 from reid.data.readers import read_dataset
@@ -22,11 +22,13 @@ from reid.models.embedder import Embedder
 from reid.progress import Progress, silent
 from reid.run.prepare import with_absolute_paths
 from reid.run.results import save_with_scores, test_scores
+from reid.settings import Values
 from tune.frozen import FrozenSearch
-from tune.objective import Scorer, Split, split
-from tune.plan import Plan, Row, StudyFolder
+from tune.objective import Objective
+from tune.plan import Plan, StudyFolder, TrialRow
 from tune.report import write_report
 from tune.space import Level
+from tune.split import Split, split
 
 logger = logging.getLogger(__name__)
 
@@ -37,9 +39,9 @@ class Outcome(NamedTuple):
     folder: StudyFolder
     objective: str
     trials: int
-    best: Row
+    best: TrialRow
     default_score: float | None
-    metrics: dict[str, Any]
+    metrics: Values
 
 
 def run_study(plan: Plan, progress: Progress = silent) -> Outcome:
@@ -53,44 +55,48 @@ def run_study(plan: Plan, progress: Progress = silent) -> Outcome:
     data = data._replace(
         training=data.training if config.data.cameras else data.training.without("camera")
     )
-    objective = "validation mAP" if data.validation else "label-free score"
+    measure = "validation mAP" if data.validation else "label-free score"
     listing = hashlib.sha256(repr(dataset.table.to_pydict()).encode()).hexdigest()
     inputs = {
-        "objective": objective,
+        "objective": measure,
         "model": given and given.fingerprint,
         "list of images": listing,
     }
     with folder.claimed(plan, inputs):
-        logger.info("Searching %s by %s, in %s", ", ".join(plan.space), objective, folder.path)
+        logger.info("Searching %s by %s, in %s", ", ".join(plan.space), measure, folder.path)
         if given and plan.outermost < Level.NETWORK:
-            scorer = Scorer(given, data, config.seed)
-            FrozenSearch(plan, {}, scorer, folder.trial(0), progress).run()
+            objective = Objective(given, data, config.seed)
+            FrozenSearch(plan, {}, objective, folder.trial(0), progress).run()
             rows = [{"network": 0, **row} for row in folder.trial(0).rows()]
             best = _best(folder, plan, rows)
         else:
             best = _best(folder, plan, rows := _with_training(plan, data, folder, progress))
-            scorer = Scorer(Embedder.load(folder.trial(best["network"]).model), data, config.seed)
+            objective = Objective(
+                Embedder.load(folder.trial(best["network"]).model), data, config.seed
+            )
             config = _starting_from(plan.model, config)
-        chosen = replace(with_values(config, {key: best[key] for key in plan.space}), output=None)
+        chosen = replace(config.with_values({key: best[key] for key in plan.space}), output=None)
         write_text(folder.best, as_yaml(chosen))
 
-        embedder, rankers = scorer.embedder, dict.fromkeys(["cosine", *plan.rankers])
-        embedder.head = embedder.network.head = scorer.head(chosen.anfi)
+        embedder, rankers = objective.embedder, dict.fromkeys(["cosine", *plan.rankers])
+        embedder.head = embedder.network.head = objective.head(chosen.anfi)
         evaluation = test_scores(dataset, embedder, rankers, chosen, progress)
         save_with_scores(embedder, evaluation, folder.model, folder.metrics)
-        write_report(folder.report, plan, objective, rows, best, evaluation)
+        write_report(folder.report, plan, measure, rows, best, evaluation)
     metrics = evaluation.metrics if evaluation else {}
-    return Outcome(folder, objective, len(rows), best, rows[0].get("score"), metrics)
+    return Outcome(folder, measure, len(rows), best, rows[0].get("score"), metrics)
 
 
 def _starting_from(model: str | None, config: TrainConfig) -> TrainConfig:
-    return with_absolute_paths(with_values(config, {"model.weights": model})) if model else config
+    return with_absolute_paths(config.with_values({"model.weights": model})) if model else config
 
 
-def _with_training(plan: Plan, data: Split, folder: StudyFolder, progress: Progress) -> list[Row]:
+def _with_training(
+    plan: Plan, data: Split, folder: StudyFolder, progress: Progress
+) -> list[TrialRow]:
     from tune.retraining import train_all  # the one part that needs Ray
 
-    rows: list[Row] = []
+    rows: list[TrialRow] = []
     count = train_all(plan, _trial_config(plan, data.training, folder), data, folder, progress)
     for number in range(count):
         trial = folder.trial(number)
@@ -101,8 +107,8 @@ def _with_training(plan: Plan, data: Split, folder: StudyFolder, progress: Progr
             )
         shutil.rmtree(trial.run, ignore_errors=True)
         if outcome["status"] == "done" and plan.outermost < Level.NETWORK:  # it may be longer now
-            scorer = Scorer(Embedder.load(trial.model), data, plan.config.seed)
-            FrozenSearch(plan, {}, scorer, trial, progress).run()
+            objective = Objective(Embedder.load(trial.model), data, plan.config.seed)
+            FrozenSearch(plan, {}, objective, trial, progress).run()
         own = trial.rows() if outcome["status"] == "done" else [trial.values({}) | outcome]
         rows += [{"network": number, **row} for row in own]
     return rows
@@ -121,10 +127,10 @@ def _trial_config(plan: Plan, training: Dataset, folder: StudyFolder) -> TrainCo
         )
     values = {"data.root": str(folder.training_table), "data.variant": None}
     values |= {"data.modality": sides.pop()} if len(sides) == 1 else {}
-    return _starting_from(plan.model, with_values(config, values))
+    return _starting_from(plan.model, config.with_values(values))
 
 
-def _best(folder: StudyFolder, plan: Plan, rows: list[Row]) -> Row:
+def _best(folder: StudyFolder, plan: Plan, rows: list[TrialRow]) -> TrialRow:
     """Write the trials' table, and choose. A tie goes to the defaults, which come first."""
     names = dict.fromkeys([*plan.space, "score", "status", *(name for row in rows for name in row)])
     columns = {name: [row.get(name) for row in rows] for name in names}

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from cluster.errors import InputError, require
+from cluster.base.errors import InputError, require
 from distributed.serve.schemas import MOST_BYTES, MOST_IMAGES
 from reid.data.decode import Named, TooLargeError
 

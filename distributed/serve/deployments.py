@@ -13,12 +13,14 @@ import numpy as np
 import ray
 from ray import serve
 from ray.exceptions import RayError
-from ray.serve._private import replica
 from ray.serve.exceptions import RayServeException
+from starlette.types import ASGIApp
 
-from cluster.errors import InputError, require
-from cluster.vectors import Floats
-from distributed import runtime
+from cluster.base.arrays import Floats
+from cluster.base.errors import InputError, require
+from distributed import ray_compat, runtime
+from distributed.machines import compute_machines, serving_settings, this_machine
+from distributed.ray_compat import Handle
 from distributed.serve.api import create_app
 from distributed.serve.guard import digest
 from distributed.serve.schemas import MOST_WAITING
@@ -27,6 +29,7 @@ from distributed.serve.shards import ActorShards
 from reid.data.decode import Named, thumbnail
 from reid.gallery.gallery import Gallery
 from reid.gallery.shard import UnavailableError
+from reid.ranking.registry import SettingsByRanker
 
 if TYPE_CHECKING:
     from reid.models.embedder import Embedder
@@ -47,50 +50,48 @@ def token_of(folder: Path) -> str:
 
 
 def build(args: Mapping[str, Any]) -> serve.Application:
-    """`application`, for a gallery on the head. Serve may call this on any node."""
-    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(application)
+    """`application`, for a gallery on the head. Serve may call this on any machine."""
+    on_head = ray.remote(num_cpus=0, resources=ray_compat.ON_HEAD)(application)
     return ray.get(on_head.remote(args))
 
 
 def application(args: Mapping[str, Any]) -> serve.Application:
-    """Run this on the node that has the gallery; the ingress stays there, and nothing else must.
+    """Run this on the machine that has the gallery; the ingress stays there, and nothing else must.
 
     Args:
         args: `gallery`, a folder; `shards`; `replicas`, the most that embed, by default one for
-            each node; and `options`, settings by ranker.
+            each machine; and `options`, settings by ranker.
     """
     with Gallery.open(args["gallery"], create=False) as gallery:
         folder = gallery.folder
-    nodes = runtime.compute_nodes()
-    gpus = sum(node.gpus for node in nodes)
+    machines = compute_machines()
+    gpus = sum(machine.gpus for machine in machines)
     embedding = Embedding.options(  # type: ignore[attr-defined]
-        ray_actor_options=_actor(nodes[-1].cpus) | {"num_gpus": 0.6 if gpus else 0},
-        max_replicas_per_node=max(1, nodes[0].gpus),
+        ray_actor_options=_actor(machines[-1].cpus) | {"num_gpus": 0.6 if gpus else 0},
+        max_replicas_per_node=max(1, machines[0].gpus),
         autoscaling_config={
-            "max_replicas": args.get("replicas") or gpus or len(nodes),
+            "max_replicas": args.get("replicas") or gpus or len(machines),
             "target_ongoing_requests": _REQUESTS_AT_ONCE // 4,
         },
     )
-    here = {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
+    here = {"label_selector": {"ray.io/node-id": this_machine()}}
     ingress = Ingress.options(ray_actor_options=_actor(os.cpu_count() or 1) | here)  # type: ignore[attr-defined]
     settings = args.get("shards", 1), args.get("options", {}), digest(token_of(folder))
     return ingress.bind(folder, embedding.bind(), *settings)
 
 
-def _actor(threads: int) -> dict[str, Any]:
-    return {"num_cpus": 0, "runtime_env": {"env_vars": runtime.serving_settings(threads)}}
+def _actor(threads: int) -> ray_compat.Options:
+    return {"num_cpus": 0, "runtime_env": {"env_vars": serving_settings(threads)}}
 
 
 def _stay_on_loopback() -> None:
-    """Serve opens a gRPC port for each replica on every interface, even where Ray does not."""
     if runtime.on_loopback():
-        listen = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, _: listen(server, "127.0.0.1:0")
+        ray_compat.keep_replica_on_loopback()
 
 
 class _Job(NamedTuple):
     fingerprint: str
-    model: Any  # an object reference, which a replica fetches only once
+    model: Handle  # an object reference, which a replica fetches only once
     files: Sequence[Named]
     modality: str
     thumbnails: bool
@@ -137,11 +138,16 @@ class Embedding:
 # Serve is let take more than the guard will, so that it is the guard that answers, with a 429.
 @serve.deployment(max_ongoing_requests=16 * MOST_WAITING, logging_config=LOGGING)
 @serve.ingress()
-class Ingress:
-    """One replica, which owns the gallery's store, its nodes, and its shards."""
+class Ingress(ray_compat.BuildsItsApp):
+    """One replica, which owns the gallery's store, its cells, and its shards."""
 
     def __init__(
-        self, folder: Path, embedding: Any, shards: int, options: Any, token_digest: str
+        self,
+        folder: Path,
+        embedding: Handle,
+        shards: int,
+        options: SettingsByRanker,
+        token_digest: str,
     ) -> None:
         _stay_on_loopback()
         # A lone shard stays in this process, which spares each search a message.
@@ -149,12 +155,12 @@ class Ingress:
             folder, create=False, shards=ActorShards(shards) if shards > 1 else 1
         )
         self._service = Service(gallery, shards, self._embed, options)
-        self._embedding, self._digest, self._stored = embedding, token_digest, dict[str, Any]()
+        self._embedding, self._digest, self._stored = embedding, token_digest, dict[str, Handle]()
         if gallery.model_folder():
             import_module("reid.models.embedder")
         gc.freeze()  # or each large body sets off collections that walk every imported module
 
-    def __serve_build_asgi_app__(self) -> Any:
+    def build_app(self) -> ASGIApp:
         self._watcher = asyncio.get_running_loop().create_task(self._service.watch())
         return create_app(self._service, self._digest)
 

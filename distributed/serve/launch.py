@@ -3,19 +3,18 @@
 import logging
 import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from ray import serve
 from ray.exceptions import RayError
-from ray.serve.context import _get_global_client
 
-from cluster.errors import CrashError, InputError, require
-from distributed import runtime
+from cluster.base.errors import CrashError, InputError, require
+from distributed import ray_compat, runtime
 from distributed.serve.deployments import LOGGING, application, token_of
 from reid.gallery.gallery import Gallery
+from reid.ranking.registry import SettingsByRanker
 
 _NAME = "reid"
 _ATTEMPTS = 2
@@ -28,7 +27,7 @@ def serving(
     host: str = "127.0.0.1",
     port: int = 8000,
     shards: int = 1,
-    options: Mapping[str, Any] | None = None,
+    options: SettingsByRanker | None = None,
 ) -> Iterator[str]:
     """Serve a gallery for the length of the block, which gets its URL once it is ready."""
     require(1 <= shards <= MOST_SHARDS, f"shards must be from 1 to {MOST_SHARDS}, not {shards}.")
@@ -43,11 +42,10 @@ def serving(
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno > logging.INFO)
     with runtime.connected():
         serve.start("HeadOnly", {"host": host, "port": port}, logging_config=LOGGING)
-        client: Any = _get_global_client()
-        running = client.http_config  # an earlier start's options stay in force
+        running = ray_compat.serve_address()
         require(
-            (running.host, running.port) == (host, port),
-            f"Serve already listens on {running.host}, port {running.port}, on this cluster. Name "
+            running == (host, port),
+            f"Serve already listens on {running[0]}, port {running[1]}, on this cluster. Name "
             "those, or stop it with `serve shutdown`.",
         )
         try:
@@ -59,7 +57,7 @@ def serving(
                 serve.delete(_NAME)
 
 
-def _wait_for(ingress: Any, folder: Path) -> None:
+def _wait_for(ingress: ray_compat.Handle, folder: Path) -> None:
     """Loading takes as long as it takes, but the same failure would repeat for ever."""
     while True:
         try:

@@ -1,15 +1,17 @@
 """The data routes. Each parses, makes one call of the library, and returns its result."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from cluster.errors import require
+from cluster.base.errors import require
 from distributed.serve import bodies, schemas
 from distributed.serve.bodies import at_most
 from distributed.serve.service import Service
 from reid.data.decode import frames_warning
+from reid.gallery.batch import by_plural
+from reid.ranking.registry import SERVED
 
 _SEARCHES = schemas.EmbeddingSearch, schemas.ImageSearch
 _ADDITIONS = schemas.EmbeddingAddition, schemas.ImageAddition
@@ -51,11 +53,12 @@ def data_routes(service: Service) -> APIRouter:
             return {"ids": list(map(str, body.ids))}
         require(len(body.id) in (0, len(body.image)), "Give an id for each image, or none.")
         embeddings, thumbnails, frames, model = await service.embed(body.image, body.modality, True)
-        given = {"people": body.person, "cameras": body.camera, "times": body.time}
-        facts = {name: cells if cells[1:] else cells[0] for name, cells in given.items() if cells}
+        given = by_plural({name: cells for name, cells in body if cells})
+        facts = {name: cells[0] if len(cells) == 1 else cells for name, cells in given.items()}
         added = await call(
             gallery.add,
-            *(body.id or [file.name for file in body.image], embeddings, body.modality),
+            body.id or [file.name for file in body.image],
+            embeddings,
             **facts,
             thumbnails=thumbnails,
             model=model,
@@ -70,7 +73,7 @@ def data_routes(service: Service) -> APIRouter:
         return {"ids": added.ids, **warnings}
 
     @router.get("/images/{id:path}", response_model=schemas.Record)
-    async def read(id: str) -> Any:
+    async def read(id: str) -> object:
         return _found(await call(gallery.records, [id]))[0]._asdict()
 
     @router.delete("/images/{id:path}")
@@ -100,14 +103,14 @@ def data_routes(service: Service) -> APIRouter:
     async def blocks(
         start: Annotated[int, Query(ge=0, le=2**31)] = 0,
         count: Annotated[int, Query(ge=1, le=100)] = 20,
-    ) -> Any:
+    ) -> object:
         """The records of some blocks, largest first."""
         found = await call(gallery.blocks, start, count)
         return {"blocks": [[record._asdict() for record in block] for block in found]}
 
     @router.get("/stats")
-    async def stats() -> dict[str, Any]:
-        return await call(gallery.stats) | {"shards": service.shards}
+    async def stats() -> dict[str, object]:
+        return await call(gallery.stats) | {"shards": service.shards, "rankers": SERVED}
 
     return router
 
@@ -116,7 +119,7 @@ def _warnings(frames: list[str]) -> dict[str, list[str]]:
     return {"warnings": [frames_warning(frames)]} if frames else {}
 
 
-def _found(value: Any) -> Any:
+def _found[T](value: T | None) -> T:
     if not value:
         raise HTTPException(404, "The gallery has no such record.")
     return value

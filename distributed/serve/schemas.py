@@ -12,7 +12,12 @@ from pydantic import (
     Json,
     SkipValidation,
     WithJsonSchema,
+    create_model,
 )
+
+from reid.data.schema import FACTS, MODALITY, TIME, Fact, Modality
+from reid.gallery.records import HIT_FIELDS, RECORD_FIELDS
+from reid.ranking.registry import SERVED
 
 MOST_BYTES = 64 << 20
 MOST_IMAGES = 64
@@ -27,7 +32,6 @@ def _unpacked(rows: list[Any]) -> list[Any]:
     return [np.frombuffer(b64decode(row), "<f4") if isinstance(row, str) else row for row in rows]
 
 
-Modality = Literal["visible", "infrared"]
 Text = str | int
 Moment = Annotated[str | float, Field(description="ISO 8601, or seconds since 1970.")]
 Ids = Annotated[list[Text], Field(max_length=MOST_RECORDS)]
@@ -44,16 +48,33 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class Where(Body):
-    modality: Modality | None = None
-    camera: Text | list[Text] | None = None
-    since: Moment | None = None
-    until: Moment | None = None
+def _one(fact: Fact) -> Any:
+    """Return the type of one value of a fact, in JSON."""
+    return {MODALITY: Modality, TIME: Moment}.get(fact.kind, Text)
+
+
+def _model(name: str, fields: dict[str, Any], base: type[BaseModel] = Body) -> Any:
+    return create_model(name, __base__=base, **fields)
+
+
+_OPTIONAL = [fact for fact in FACTS if fact.kind is not MODALITY]
+_list_of: Any = list
+_JsonFacts: Any = _model(
+    "JsonFacts", {f.plural: (_one(f) | _list_of[_one(f) | None] | None, None) for f in _OPTIONAL}
+)
+_FormFacts: Any = _model("FormFacts", {fact.name: (list[str], []) for fact in _OPTIONAL})
+Where: Any = _model(
+    "Where",
+    {f.name: (_one(f) | _list_of[_one(f)] | None, None) for f in FACTS if f.filters}
+    | dict.fromkeys(("since", "until"), (Moment | None, None)),
+)
+Record: Any = _model("Record", RECORD_FIELDS, BaseModel)
+Hit: Any = _model("Hit", HIT_FIELDS, BaseModel)
 
 
 class Query(Body):
     top: int = Field(10, ge=1, le=MOST_TOP)
-    ranker: Literal["block", "anfi", "cosine"] = "block"
+    ranker: Literal[SERVED] = "block"  # type: ignore[valid-type]
 
 
 class EmbeddingSearch(Query):
@@ -69,25 +90,19 @@ class ImageSearch(Query):
     where: Json[Where] | None = None
 
 
-class EmbeddingAddition(Body):
+class EmbeddingAddition(_JsonFacts):
     ids: list[Text]
     embeddings: Embeddings
     modality: Modality | list[Modality] = "visible"
-    people: Text | list[Text | None] | None = None
-    cameras: Text | list[Text | None] | None = None
-    times: Moment | list[Moment | None] | None = None
     model: str | None = None
 
 
-class ImageAddition(Body):
-    """Give `person`, `camera` and `time` once, or once for each image."""
+class ImageAddition(_FormFacts):
+    """Give each fact, such as `person`, once, or once for each image."""
 
     image: Uploads
     modality: Modality
     id: list[str] = Field([], description="One for each image. By default, the files' names.")
-    person: list[str] = []
-    camera: list[str] = []
-    time: list[str] = []
 
 
 class Erasure(Body):
@@ -97,20 +112,6 @@ class Erasure(Body):
 class Naming(Body):
     ids: Ids
     person: Text | None
-
-
-class Record(BaseModel):
-    id: str
-    person: str | None
-    modality: Modality
-    camera: str | None
-    time: float | None
-    block: int
-
-
-class Hit(Record):
-    distance: float
-    similarity: float
 
 
 class Answer(BaseModel):

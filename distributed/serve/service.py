@@ -2,21 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
-from cluster.vectors import Floats
+from cluster.base.arrays import Floats
 from reid.data.decode import Named
 from reid.gallery.gallery import Gallery
 from reid.gallery.shard import UnavailableError
+from reid.ranking.registry import SettingsByRanker
 
 logger = logging.getLogger(__name__)
 
 
 class Embedded(NamedTuple):
-    embeddings: Any
+    embeddings: Floats
     thumbnails: list[bytes]
     frames: list[str]
     model: str | None
@@ -32,14 +33,14 @@ class Service:
     """`options` are settings by ranker. Nothing is `ready` until `watch` has loaded the shards."""
 
     def __init__(
-        self, gallery: Gallery, shards: int, embed: Embed, options: Mapping[str, Mapping[str, Any]]
+        self, gallery: Gallery, shards: int, embed: Embed, options: SettingsByRanker
     ) -> None:
         self.gallery, self.shards, self.options, self._embed = gallery, shards, options, embed
         self.ready, self.records = False, 0
         self.failures: list[str] = []  # the last few causes, since it was last ready
         self._thread = ThreadPoolExecutor(1)  # the gallery does one thing at a time
 
-    async def call[T](self, method: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    async def call[T](self, method: Callable[..., T], *arguments: object, **options: object) -> T:
         def when_ready() -> T:
             self._require_ready()  # what was queued behind a failure does not wait for the reload
             try:

@@ -3,14 +3,15 @@
 import json
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from cluster.errors import require
+from cluster.base.errors import require
 from reid.cli import gallery, searching
 from reid.cli.options import DATA, MODEL, AsJson, RankerConfig, Variant
 from reid.cli.parsing import App
+from reid.ranking.registry import RANKERS, RankerSettings
 
 app = App(
     help="Find the same person across visible and infrared cameras, learning with no labels.",
@@ -61,8 +62,9 @@ def train(
         list[str] | None,
         typer.Argument(
             metavar="[KEY=VALUE]...",
-            help="data.root=DIR output=DIR recipe=default|qgm_br|supervised size=auto|small|full "
-            "workers=N epochs=N seed=N, or any other key of a run's config.yaml.",
+            help="data.root=DIR output=DIR recipe=default|qgm_br|supervised|vit "
+            "size=auto|small|full workers=N epochs=N seed=N, or any other key of a run's "
+            "config.yaml.",
         ),
     ] = None,
     config: Annotated[
@@ -90,8 +92,7 @@ def evaluate(
     ranker: Annotated[
         list[str] | None,
         typer.Option(
-            help="cosine, block, anfi, aim, k_reciprocal, ca_jaccard, gcr, cheb_gr, or all. "
-            "Repeat for several.  [default: cosine, block]"
+            help=f"{', '.join(RANKERS)}, or all. Repeat for several.  [default: cosine, block]"
         ),
     ] = None,
     mode: Annotated[
@@ -116,9 +117,10 @@ def evaluate(
     with console.command() as progress:
         from reid.cli.compose import ranker_options
         from reid.evaluation import evaluate as library
+        from reid.evaluation.bench import DEFAULT_RANKERS
         from reid.evaluation.tables import score_table
 
-        rankers, options = ranker or library.DEFAULT_RANKERS, _options(setting or [])
+        rankers, options = ranker or DEFAULT_RANKERS, _options(setting or [])
         for name, saved in ranker_options(config).items():
             if name in rankers or "all" in rankers:
                 options[name] = saved | options.get(name, {})
@@ -144,10 +146,10 @@ def evaluate(
             console.log.print(f"Report: {report.absolute()}")
 
 
-def _options(settings: list[str]) -> dict[str, dict[str, Any]]:
+def _options(settings: list[str]) -> dict[str, RankerSettings]:
     from hydra.core.override_parser.overrides_parser import OverridesParser
 
-    options: dict[str, dict[str, Any]] = {}
+    options: dict[str, RankerSettings] = {}
     for setting in settings:
         require(
             re.fullmatch(r"\w+\.\w+=[\w.+-]+", setting, re.ASCII),

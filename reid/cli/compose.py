@@ -3,7 +3,6 @@
 import difflib
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,11 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from cluster.errors import InputError, require
-from reid.config import TrainConfig, flatten
+from cluster.base.errors import InputError, require
+from reid.config import TrainConfig, starting_values
 from reid.migration import read_settings, upgraded
+from reid.ranking.registry import SettingsByRanker, settings_in
+from reid.settings import Values
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def compose(
         key, equals, value = override.partition("=")
         require(equals, f"{override!r} is not a setting. Write KEY=VALUE, such as epochs=10.")
         given[key] = value
-    known = flatten(asdict(TrainConfig()))
+    known = TrainConfig().values()
     for key in (*saved, *given):
         if key not in known:
             close = difflib.get_close_matches(key, known, 1) + [
@@ -48,44 +49,46 @@ def compose(
             hint = f" Did you mean {close[-1]}?" if close else ""
             raise InputError(f"There is no setting named {key}.{hint}")
 
-    groups = {}
-    for group, default, extra in (("recipe", "default", []), ("size", "auto", ["auto"])):
-        fixed = saved.pop(group, None)
-        name = groups[group] = given.pop(group, fixed or default)
-        names = extra + sorted(path.stem for path in (_CONF / group).glob("*.yaml"))
-        require(name in names, f"{group} must be one of {', '.join(names)}, not {name}.")
+    presets = {}
+    for section, default, extra in (("recipe", "default", []), ("size", "auto", ["auto"])):
+        fixed = saved.pop(section, None)
+        name = presets[section] = given.pop(section, fixed or default)
+        names = extra + sorted(path.stem for path in (_CONF / section).glob("*.yaml"))
+        require(name in names, f"{section} must be one of {', '.join(names)}, not {name}.")
         require(
             fixed in (None, name),
-            f"{file} spells out {group}={fixed}, and would overrule {group}={name}. Drop either.",
+            f"{file} spells out {section}={fixed}, and would overrule {section}={name}. "
+            "Drop either.",
         )
-    if groups["size"] == "auto":
-        groups["size"] = "full" if has_gpu() else "small"
-        reason = "a GPU" if groups["size"] == "full" else "no GPU"
-        logger.info("size=auto chose %s, as there is %s.", groups["size"], reason)
+    if presets["size"] == "auto":
+        presets["size"] = "full" if has_gpu() else "small"
+        reason = "a GPU" if presets["size"] == "full" else "no GPU"
+        logger.info("size=auto chose %s, as there is %s.", presets["size"], reason)
 
     texts = {key: side.pop(key) for side in (saved, given) for key in _TEXT_KEYS if key in side}
-    config = _compose(groups, saved, given)
+    config = _compose(presets, saved, given)
     for key, text in texts.items():
-        group, _, name = key.rpartition(".")
+        section, _, name = key.rpartition(".")
         unset = text in (None, "null") and key != "model.weights"
-        setattr(getattr(config, group) if group else config, name, None if unset else str(text))
+        setattr(getattr(config, section) if section else config, name, None if unset else str(text))
     return config
 
 
-def ranker_options(file: Path | None) -> dict[str, dict[str, Any]]:
-    """The settings by ranker that a study's best.yaml, or a run's config.yaml, holds."""
-    return (
-        compose([] if "size" in read_settings(file) else ["size=small"], file).ranker_options()
-        if file
-        else {}
-    )
+def ranker_options(file: Path | None) -> SettingsByRanker:
+    """Return the rankers' settings that a study's best.yaml, or a run's config.yaml, holds."""
+    if file is None:
+        return {}
+    return settings_in(compose([] if "size" in read_settings(file) else ["size=small"], file))
 
 
-def _compose(groups: dict[str, str], saved: dict[str, Any], given: dict[str, str]) -> Any:
-    ConfigStore.instance().store("schema", TrainConfig)
+def _compose(presets: dict[str, str], saved: Values, given: dict[str, str]) -> Any:
+    schema = TrainConfig().with_values(starting_values(presets["recipe"]))
+    ConfigStore.instance().store("schema", schema)
     try:
         with hydra.initialize_config_dir(str(_CONF), version_base=None):
-            config = hydra.compose("train", [f"{group}={name}" for group, name in groups.items()])
+            config = hydra.compose(
+                "train", [f"{section}={name}" for section, name in presets.items()]
+            )
         parsed = OverridesParser.create().parse_overrides([f"{k}={v}" for k, v in given.items()])
         for override in parsed:
             require(not override.is_sweep_override(), f"{override.input_line} must be one value.")

@@ -12,7 +12,7 @@ import rich.progress
 import rich.table
 from rich.console import Console
 
-from cluster.errors import CrashError, InputError
+from cluster.base.errors import CrashError, InputError
 from reid.progress import Progress
 
 if TYPE_CHECKING:

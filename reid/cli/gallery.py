@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cluster.errors import require
+from cluster.base.errors import require
 from reid.cli.options import DATA, MODEL, AsJson, GalleryFolder, Variant
 from reid.cli.parsing import App
 from reid.progress import Progress

@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from cluster.errors import require
+from cluster.base.errors import require
 from reid.cli.gallery import opened
 from reid.cli.options import AsJson, GalleryFolder, RankerConfig
+from reid.ranking.registry import SERVED
 
 
 def search(
@@ -19,7 +20,7 @@ def search(
     folder: GalleryFolder,
     modality: Annotated[str, typer.Option(help="The queries': visible or infrared.")],
     top: Annotated[int, typer.Option(help="Hits for each query.")] = 10,
-    ranker: Annotated[str, typer.Option(help="block, anfi or cosine.")] = "block",
+    ranker: Annotated[str, typer.Option(help=f"{', '.join(SERVED)}.")] = "block",
     where: Annotated[
         list[str] | None,
         typer.Option(
@@ -38,8 +39,9 @@ def search(
         filters: dict[str, Any] = {}
         for key, _, value in (condition.partition("=") for condition in where or ()):
             require(value, f"--where takes KEY=VALUE, such as camera=gate, not {key!r}.")
-            require(key == "camera" or key not in filters, f"--where has {key} twice.")
-            filters[key] = [*filters.get(key, ()), value] if key == "camera" else value
+            is_bound = key in ("since", "until")
+            require(not (is_bound and key in filters), f"--where has {key} twice.")
+            filters[key] = value if is_bound else [*filters.get(key, ()), value]
         require(
             not picture or picture.resolve() not in {image.resolve() for image in images},
             f"--picture would overwrite the query {picture}.",

@@ -8,7 +8,7 @@ from pathlib import Path
 from distributed import job, runtime
 from reid.cli.compose import compose
 from reid.cli.console import log, out, print_table
-from reid.data.table import MODALITIES, VISIBLE
+from reid.data.schema import MODALITIES, VISIBLE
 from reid.evaluation.evaluate import evaluate
 from reid.evaluation.tables import metrics_table
 from reid.gallery.gallery import Gallery
@@ -18,7 +18,7 @@ from reid.models.store import description_of
 from reid.progress import Progress
 from reid.report.evaluation import sample_searches
 from reid.run.folder import RunFolder
-from reid.training.checkpoint import Record
+from reid.training.checkpoint import EpochRecord
 
 DEMO = ("size=small", "epochs=10")
 
@@ -28,7 +28,7 @@ def run_training(overrides: Sequence[str], file: Path | None, progress: Progress
     return job.train(config, progress, lambda record: log.print(epoch_line(record, config.epochs)))
 
 
-def epoch_line(record: Record, epochs: int) -> str:
+def epoch_line(record: EpochRecord, epochs: int) -> str:
     def sides(name: str) -> str:
         return "+".join(str(record[f"{m}_{name}"]) for m in MODALITIES if f"{m}_{name}" in record)
 

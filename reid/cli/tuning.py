@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +14,12 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 import tune
-from cluster.errors import InputError, require
+from cluster.base.errors import InputError, require
 from reid.cli import console
 from reid.cli.compose import compose
-from reid.config import TrainConfig, flatten
+from reid.config import TrainConfig
 from reid.evaluation.tables import metrics_table
+from reid.settings import Values
 from tune.plan import Plan
 from tune.space import parse_space
 from tune.study import Outcome
@@ -29,7 +29,7 @@ _OWN = ("space", "trials", "search", "objective", "model")
 
 
 def compose_plan(overrides: Sequence[str], file: Path | None = None) -> Plan:
-    own: dict[str, Any] = {}
+    own: Values = {}
     changes, rest = {}, []
     for override in overrides:
         key, _, value = override.partition("=")
@@ -48,7 +48,7 @@ def compose_plan(overrides: Sequence[str], file: Path | None = None) -> Plan:
         require(not isinstance(value, list | dict), f"The values of {key} must be single ones.")
         text = value if isinstance(value, str) else json.dumps(value)
         tried: TrainConfig = compose([*rest, f"size={config.size}", f"{key}={text}"], file)
-        return flatten(asdict(tried))[key]
+        return tried.values()[key]
 
     entries = _read_space(own.pop("space", "ranking" if own.get("model") else "all"))
     return Plan(config, parse_space(entries | changes, checked), **own)
@@ -98,7 +98,7 @@ def _parsed(value: str, override: str) -> Any:
         raise InputError(f"Cannot parse {override}. Write [A,B] or {{low:A,high:B}}.") from error
 
 
-def _read_space(name: str) -> dict[str, Any]:
+def _read_space(name: str) -> Values:
     """One of ours, or a user's file, whose `defaults` may name ours."""
     ours = sorted(path.stem for path in _SPACES.glob("*.yaml"))
     file = _SPACES / f"{name}.yaml" if name in ours else Path(name).expanduser().absolute()
@@ -119,7 +119,7 @@ def _read_space(name: str) -> dict[str, Any]:
     return dict(_entries(space, ""))
 
 
-def _entries(node: dict[str, Any], prefix: str) -> list[tuple[str, Any]]:
+def _entries(node: Values, prefix: str) -> list[tuple[str, Any]]:
     """Keys may be dotted, or nested as in config.yaml."""
     entries = []
     for name, value in node.items():

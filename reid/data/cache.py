@@ -8,16 +8,19 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cluster.errors import InputError, require
-from cluster.shards import chunks
-from cluster.vectors import Floats, Ints, numbered
+from cluster.base.arrays import Floats, Ints, numbered
+from cluster.base.errors import InputError, require
+from cluster.base.slices import chunks
 from reid.data.colour import colour_histograms
-from reid.data.decode import Pixels, channels, decode, frames_warning, in_parallel
+from reid.data.decode import Pixels, channels, decode, frames_warning
+from reid.data.schema import FACTS
 from reid.data.table import Dataset
+from reid.parallel import in_parallel
 from reid.progress import Progress, silent
 
 logger = logging.getLogger(__name__)
@@ -33,8 +36,8 @@ class CachedImages:
 
     Attributes:
         rows: Each image's place in the file, and among this modality's rows of the table.
-        camera: Each image's camera, numbered from 0; unknown cameras share one number.
-        person: Each image's identity, numbered from 0. Only supervised training is given it.
+        facts: Those that labelling may read, as numbers from 0. There is always a `camera`, and
+            unknown ones share a number. Only supervised training is given a `person`.
         digest: A hash of all the above and of the pixels.
         held: The file's content, on a machine that does not have the file.
     """
@@ -43,8 +46,7 @@ class CachedImages:
     file: Path
     shape: tuple[int, int, int]
     rows: NDArray[np.int64]
-    camera: NDArray[np.int64]
-    person: NDArray[np.int64] | None
+    facts: pa.Table
     digest: str
     held: Pixels | None = None
 
@@ -126,12 +128,9 @@ def cache_images(
         logger.warning("%s", frames_warning(frames))
 
     rows = np.array(sorted(hashes, key=hashes.__getitem__))
-    camera = numbered(dataset.codes("camera")[own[rows]])
-    person = dataset.codes("person")[own[rows]] if dataset.has("person") else None
-    facts = [
-        *sorted(hashes.values()),
-        camera.tobytes(),
-        b"" if person is None else person.tobytes(),
-    ]
-    digest = hashlib.sha256(b"".join(facts)).hexdigest()
-    return CachedImages(modality, file, shape, rows, camera, person, digest)
+    names = ["camera", *(fact.name for fact in FACTS if fact.trains and dataset.has(fact.name))]
+    facts = {name: dataset.codes(name)[own[rows]] for name in names}
+    facts["camera"] = numbered(facts["camera"])
+    content = [*sorted(hashes.values()), *(column.tobytes() for column in facts.values())]
+    digest = hashlib.sha256(b"".join(content)).hexdigest()
+    return CachedImages(modality, file, shape, rows, pa.table(facts), digest)

@@ -1,37 +1,33 @@
 """The one decoder, which training, embedding and reports all use."""
 
 import io
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from cluster.errors import InputError
-from cluster.shards import blocks
+from cluster.base.errors import InputError
 from reid.data.levels import eight_bits
 from reid.data.names import path_text
-from reid.data.table import INFRARED
+from reid.data.schema import INFRARED
 
 
 class Named(NamedTuple):
     """An image that is not in a file, and what to call it in a message."""
 
     name: str
-    content: bytes | Image.Image | NDArray[Any]
+    content: bytes | Image.Image | np.ndarray
 
 
-Source = str | Path | bytes | Image.Image | NDArray[Any] | Named
+Source = str | Path | bytes | Image.Image | np.ndarray | Named
 Pixels = NDArray[np.uint8]
 
 MAX_PIXELS = 40_000_000
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF", "HEIF")
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM", "AVIF")
 _FAINTEST = 4  # grey levels, from the darkest pixel to the brightest
 _LEAST_FRAME_WIDTH, _MOST_CROP_PIXELS = 160, 2_000_000
 _UPRIGHT = {
@@ -98,16 +94,20 @@ def opened(source: Source, mode: str) -> Image.Image:
         with ExitStack() as stack:
             if isinstance(content, str | Path | bytes):
                 # Given a name instead, Pillow maps the file, and then garbles a rotated grey TIFF.
-                file: Any = (
+                file = (
                     io.BytesIO(content)
                     if isinstance(content, bytes)
                     else stack.enter_context(Path(content).open("rb"))
                 )
-                content = Image.open(file, formats=_FORMATS)
+                content = _open(file)
             elif not isinstance(content, Image.Image):
                 content = _from_array(np.asarray(content))
             image = _upright(content)
-            if "A" in image.mode and not image.getchannel("A").getbbox():
+            if (
+                "A" in image.getbands()
+                and image.mode != "LAB"
+                and not image.getchannel("A").getbbox()
+            ):
                 raise ValueError("it is wholly transparent")
             return image.convert(mode)
     except Image.DecompressionBombError as error:
@@ -118,8 +118,21 @@ def opened(source: Source, mode: str) -> Image.Image:
         raise
     except Exception as error:  # a decoder may raise anything for a damaged file
         unknown = isinstance(error, UnidentifiedImageError)
-        cause = f"it is empty, or not {', '.join(_FORMATS)}." if unknown else error
+        cause = f"it is empty, or not {', '.join(_FORMATS)}, HEIF." if unknown else error
         raise InputError(f"Cannot read {name_of(source)}: {cause}") from error
+
+
+def _open(file: BinaryIO) -> Image.Image:
+    try:
+        return Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        file.seek(4)
+        if file.read(4) != b"ftyp":
+            raise
+    from pillow_heif import HeifImageFile  # registering it would change Pillow for our caller
+
+    file.seek(0)
+    return HeifImageFile(file)
 
 
 def name_of(source: Source) -> str:
@@ -128,7 +141,7 @@ def name_of(source: Source) -> str:
     return path_text(source) if isinstance(source, str | Path) else "an image"
 
 
-def _from_array(values: NDArray[Any]) -> Image.Image:
+def _from_array(values: np.ndarray) -> Image.Image:
     values = values[..., 0] if values.shape[2:] == (1,) else values
     return Image.fromarray(values if values.dtype == np.uint8 else eight_bits(values))
 
@@ -146,7 +159,7 @@ def _upright(image: Image.Image) -> Image.Image:
     return image if turn is None else image.transpose(turn)
 
 
-def _deep_channels(image: Any) -> NDArray[Any] | None:
+def _deep_channels(image: Any) -> np.ndarray | None:
     """The values of a file with several 16-bit channels, of which Pillow keeps the high bytes."""
     if image.mode.startswith("I") or not getattr(image, "tile", None):
         return None
@@ -163,22 +176,3 @@ def _deep_channels(image: Any) -> NDArray[Any] | None:
     values = imagecodecs.tiff_decode(image.fp.read(), index=0)
     in_planes = image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
     return np.moveaxis(values, 0, -1) if in_planes else values
-
-
-def _open_heif(file: Any, name: Any) -> Any:
-    from pillow_heif import HeifImageFile  # likewise
-
-    return HeifImageFile(file, name)
-
-
-if "HEIF" not in Image.OPEN:
-    Image.register_open("HEIF", _open_heif, lambda start: start[4:8] == b"ftyp")
-
-
-def in_parallel[T](work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
-    """`map` over threads, which Pillow's decoders free to run, with few results held at once."""
-    threads = min(os.cpu_count() or 1, 16)
-    with ThreadPoolExecutor(threads) as pool:
-        for wave in blocks(slice(0, len(items)), 64 * threads):
-            parts = blocks(wave, 32)
-            yield from chain.from_iterable(pool.map(lambda p: list(map(work, items[p])), parts))

@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cluster.errors import InputError, require
-from cluster.shards import blocks
-from cluster.vectors import Floats, unit_rows
+from cluster.base.arrays import Floats
+from cluster.base.errors import InputError, require
+from cluster.base.slices import slices
+from cluster.base.vectors import unit_rows
 from reid.data.table import Dataset
 from reid.files import replacing
 
@@ -21,7 +22,7 @@ def write_embeddings(file: Path, dataset: Dataset, embeddings: Floats, model: st
     schema = dataset.table.schema.insert(1, pa.field("embedding", pa.list_(pa.float32())))
     schema = schema.with_metadata({MODEL_KEY: model})
     with replacing(file) as draft, pq.ParquetWriter(draft, schema, use_dictionary=False) as writer:
-        for rows in blocks(slice(0, len(dataset)), _GROUP_FLOATS // embeddings.shape[1]):
+        for rows in slices(len(dataset), _GROUP_FLOATS // embeddings.shape[1]):
             lists = as_lists(embeddings[rows])
             writer.write_table(dataset.table[rows].add_column(1, "embedding", lists))
 

@@ -1,7 +1,5 @@
 """16-bit and float pictures, as 8 bits."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -14,7 +12,7 @@ _SPOT = 0.04  # of its pixels
 _FEWEST_LEVELS = 8
 
 
-def eight_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
+def eight_bits(values: np.ndarray) -> NDArray[np.uint8]:
     """From (height, width[, channels]). Colour keeps its brightness, and grey is stretched."""
     if values.ndim not in (2, 3) or values.shape[2:] > (4,):
         raise ValueError(f"its shape is {values.shape}, not (height, width[, channels])")
@@ -27,7 +25,7 @@ def eight_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
     return _stretched(values.astype(np.float64))
 
 
-def _scaled(colour: NDArray[Any]) -> NDArray[np.uint8]:
+def _scaled(colour: np.ndarray) -> NDArray[np.uint8]:
     # Resampling may leave a few values a little out of range.
     low, high = np.percentile(colour.astype(np.float64), (1, 99))
     for full in _FULL_SCALES:

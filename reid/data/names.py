@@ -7,6 +7,10 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
+from cluster.base.errors import InputError
+
 LONGEST_TEXT = 4096
 
 STRANGER = "-1"
@@ -49,3 +53,27 @@ def files_of(root: Path, paths: Iterable[str]) -> list[Path]:
     return [
         root / path if path.isascii() and "%" not in path else find(root / path) for path in paths
     ]
+
+
+def checked_text(value: object, name: str) -> str | None:
+    """Return text or a whole number as text; None if there is none."""
+    if value is None or (isinstance(value, float) and np.isnan(value)):  # pandas' empty cell
+        return None
+    if not isinstance(value, str | int | np.integer):
+        raise InputError(f"{name} must be text or whole numbers, not {type(value).__name__}.")
+    text = str(value)
+    if len(text) > LONGEST_TEXT:
+        raise InputError(f"{name} must be at most {LONGEST_TEXT} characters long.")
+    if not text.isascii() and any("\ud800" <= letter <= "\udfff" for letter in text):
+        raise InputError(f"{name} must be valid Unicode, which {text!a} is not.")
+    return text or None
+
+
+def checked_name(value: object, name: str) -> str | None:
+    """Return a person's or a camera's name, in the one form of all that look like it."""
+    return checked_text(plain_name(value) if isinstance(value, str) else value, name)
+
+
+def checked_person(value: object, name: str) -> str | None:
+    person = checked_name(value, name)
+    return None if person in STRANGER_MARKS else person

@@ -1,9 +1,10 @@
 """The part of a data set that a run trains on."""
 
-from cluster.errors import require
+from cluster.base.errors import require
 from reid.config import TrainConfig
 from reid.data.readers import SINGLE_MODALITY_LAYOUTS
-from reid.data.table import MODALITIES, VISIBLE, Dataset
+from reid.data.schema import MODALITIES, VISIBLE
+from reid.data.table import Dataset
 
 
 def training_rows(dataset: Dataset, config: TrainConfig) -> tuple[Dataset, tuple[str, ...]]:

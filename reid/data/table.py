@@ -1,19 +1,19 @@
 """The one image table that every source becomes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cluster.errors import InputError, require
-from reid.data.names import LONGEST_TEXT, STRANGER, files_of
-from reid.data.times import seconds
+from cluster.base.arrays import numbered
+from cluster.base.errors import InputError, require
+from reid.data.names import STRANGER, checked_text, files_of
+from reid.data.schema import FACTS, INFRARED, TABLE_COLUMNS, VISIBLE, modality_numbers
 
-VISIBLE, INFRARED = MODALITIES = ("visible", "infrared")
 MODALITY_NAMES = {
     **dict.fromkeys(("visible", "rgb"), VISIBLE),
     **dict.fromkeys(("infrared", "ir", "nir", "thermal"), INFRARED),
@@ -21,21 +21,22 @@ MODALITY_NAMES = {
 SPLITS = ("train", "val", "test", "query", "gallery")
 TEST_SPLITS = ("test", "query", "gallery")
 
+type Row = Mapping[str, str | int | None]
+"""One image. Its `path` is relative to the data set's root, with forward slashes."""
 
-class Row(NamedTuple):
-    """One image. `path` is relative to the data set's root, with forward slashes."""
 
-    path: str
-    modality: str
-    person: int | str | None = None
-    camera: int | str | None = None
-    split: str | None = None
-    time: str | None = None
+def image_row(
+    path: str, modality: str, person: int | str, camera: int | None, split: str | None = None
+) -> Row:
+    """Describe an image as a benchmark's layout does."""
+    return {"path": path, "modality": modality, "person": person, "camera": camera, "split": split}
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """An image table, with `Row`'s columns less those that are wholly unknown.
+    """An image table, with `TABLE_COLUMNS` less those that are wholly unknown.
+
+    Its cells are as they were read. A gallery checks them by their `Kind` when it takes them.
 
     Attributes:
         root: The folder that paths are relative to.
@@ -53,12 +54,9 @@ class Dataset:
     left_out: tuple[str, ...] = field(default=(), repr=False)
 
     @classmethod
-    def of(
-        cls, root: Path, rows: Iterable[Row], layout: str, variant: str | None = None
-    ) -> "Dataset":
-        columns = list(zip(*rows, strict=True))
-        require(columns, f"Found no images in {root}.")
-        arrays = dict(zip(Row._fields, map(pa.array, columns), strict=True))
+    def of(cls, root: Path, rows: Collection[Row], layout: str, variant: str | None = None) -> Self:
+        require(rows, f"Found no images in {root}.")
+        arrays = {name: pa.array([row.get(name) for row in rows]) for name in TABLE_COLUMNS}
         known = {name: array for name, array in arrays.items() if array.null_count < len(array)}
         return cls(root, pa.table(known), layout, variant)
 
@@ -81,14 +79,14 @@ class Dataset:
         return list(map(self.place, paths.to_pylist()))
 
     def bad_cells(self) -> list[str]:
-        """What a gallery would refuse, each with its row."""
-        faults, paths = [], self.table["path"].to_pylist()
-        for name in sorted({"path", "person", "camera", "time"} & set(self.table.column_names)):
-            for path, cell in zip(paths, self.table[name].to_pylist(), strict=True):
+        """List what a gallery would refuse, each with its row."""
+        columns = self.table.to_pydict()
+        checks = {"path": checked_text} | {fact.name: fact.kind.check for fact in FACTS}
+        faults = []
+        for name, check in checks.items():
+            for path, cell in zip(columns["path"], columns.get(name, ()), strict=False):
                 try:
-                    require(len(str(cell)) <= LONGEST_TEXT, f"{name} is too long.")
-                    if name == "time":
-                        seconds(cell)
+                    check(cell, name)
                 except InputError as error:
                     faults.append(f"{self.place(path)}: {error}")
         return faults
@@ -97,28 +95,31 @@ class Dataset:
         """An image, as a user finds it."""
         return f"{path} (row {self.row_numbers[path]})" if path in self.row_numbers else path
 
-    def column(self, name: str) -> NDArray[Any]:
+    def column(self, name: str) -> np.ndarray:
         return np.asarray(self.table[name].to_numpy())
 
     def codes(self, name: str) -> NDArray[np.int64]:
-        """A column as numbers from 0, in the order of its values; -1 where there is none.
+        """Return a column as numbers from 0, in the order of its values; -1 where there is none.
 
-        Each stranger is another person.
+        Each stranger is another person. A modality's number is its place in `MODALITIES`.
         """
+        if name == "modality":
+            return modality_numbers(self.column(name))
+        codes = np.full(len(self), -1)
         if name not in self.table.column_names:
-            return np.full(len(self), -1)
-        known, codes = np.asarray(self.table[name].is_valid()), np.full(len(self), -1)
-        codes[known] = np.unique(self.table[name].drop_null().to_numpy(), return_inverse=True)[1]
+            return codes
+        known = np.asarray(self.table[name].is_valid())
+        codes[known] = numbered(self.table[name].drop_null().to_numpy())
         if name == "person":
             strangers = self.column(name) == STRANGER
             codes[strangers] = codes.max(initial=0) + 1 + np.arange(np.count_nonzero(strangers))
-            codes[known] = np.unique(codes[known], return_inverse=True)[1]
+            codes[known] = numbered(codes[known])
         return codes
 
     def files(self) -> list[Path]:
         return files_of(self.root, self.table["path"].to_pylist())
 
-    def take(self, rows: NDArray[Any]) -> "Dataset":
+    def take(self, rows: np.ndarray) -> "Dataset":
         """The rows at these indices, or where this mask is true."""
         return replace(self, table=self.table.take(np.arange(len(self))[rows]))
 

@@ -1,13 +1,13 @@
 """Times as cameras, spreadsheets and people write them. What has two readings is refused."""
 
+import math
 import re
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any
 
 import numpy as np
 from dateutil import parser
 
-from cluster.errors import InputError
+from cluster.base.errors import InputError
 
 _FORMS = "like 2027-01-31T18:30:00+01:00 or 31 Jan 2027, or seconds since 1970"
 _YEAR_1990, _YEAR_2100 = 631_152_000, 4_102_444_800
@@ -16,7 +16,7 @@ _COMPACT = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{4}|\d{6}(?:\.\d+)?)?")
 _YEAR_FIRST = re.compile(r"^(\d{4})([-/.:_])(\d\d?)\2(\d\d?)(?!\d)")
 
 
-def seconds(value: Any, name: str = "time", *, end_of_day: bool = False) -> float:
+def seconds(value: object, name: str = "time", *, end_of_day: bool = False) -> float:
     """Seconds since 1970, or NaN if there is no time. With no zone, a time is UTC.
 
     Args:
@@ -41,11 +41,16 @@ def seconds(value: Any, name: str = "time", *, end_of_day: bool = False) -> floa
         raise InputError(f"{name} must be {_FORMS}, not {value!r}.") from error
 
 
+def checked_time(value: object, name: str) -> float | None:
+    moment = seconds(value, name)
+    return None if math.isnan(moment) else moment
+
+
 def iso(moment: float) -> str:
     return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=moment)).isoformat()
 
 
-def _read(value: Any) -> date | float:
+def _read(value: object) -> date | float:
     """Seconds, a datetime, or a date where no time of day is given."""
     text = " ".join(str(value).split())
     if isinstance(value, str) and re.fullmatch(r"19[7-9]\d|20\d\d", text):
@@ -96,7 +101,7 @@ def _from_words(text: str) -> date:
     return first if first == second else first.date()
 
 
-def _offset(zone: str | None, offset: int | None) -> Any:
+def _offset(zone: str | None, offset: int | None) -> int | None:
     if zone and offset is None:
         raise InputError(f"names the zone {zone}. Write its offset instead, like +01:00.")
     return offset

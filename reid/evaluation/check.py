@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from cluster.errors import InputError
+from cluster.base.errors import InputError
 from reid.config import TrainConfig
-from reid.data.decode import decode, in_parallel
+from reid.data.decode import decode
 from reid.data.names import STRANGER
+from reid.data.schema import INFRARED, VISIBLE
 from reid.data.selection import training_rows
-from reid.data.table import INFRARED, VISIBLE, Dataset
+from reid.data.table import Dataset
 from reid.evaluation import protocols
 from reid.evaluation.metrics import Identities
+from reid.parallel import in_parallel
 from reid.progress import Progress, silent
 
 _SIZE = 96, 48

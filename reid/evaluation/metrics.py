@@ -8,9 +8,9 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cluster.errors import InputError, require
-from cluster.shards import in_threads
-from cluster.vectors import Floats, Ints, numbered, per_row
+from cluster.base.arrays import Floats, Ints, numbered, per_row
+from cluster.base.errors import InputError, require
+from cluster.base.threads import in_threads
 from reid.data.names import STRANGER_MARKS, plain_name
 
 RANKS = (1, 5, 10, 20)
@@ -94,7 +94,7 @@ class Identities(NamedTuple):
         return _counted(self, query)
 
 
-def _joined(shape: tuple[int, ...], sides: tuple[Any, Any], name: str) -> NDArray[Any]:
+def _joined(shape: tuple[int, ...], sides: tuple[Any, ...], name: str) -> np.ndarray:
     named = zip(sides, shape, ("query", "gallery"), strict=True)
     values = np.concatenate([per_row(side, size, f"{role}_{name}") for side, size, role in named])
     if values.dtype.kind in "iu":
@@ -122,21 +122,26 @@ def score(
 
     Raises:
         InputError: A distance is NaN, the shapes disagree, or no query has a valid match.
+
+    >>> scores = score([[0.1, 0.2, 0.3]], ["Ada"], ["Bo", "Ada", "Cy"], protocol="plain")
+    >>> scores.cmc[:3].tolist(), scores.map
+    ([0.0, 1.0, 1.0], 0.5)
     """
     matrix = np.asarray(distances)
     require(matrix.ndim == 2, f"Distances must have shape (queries, gallery), not {matrix.shape}.")
     people, cameras = (query_person, gallery_person), (query_camera, gallery_camera)
-    return score_blocks([matrix], Identities.of(matrix.shape, people, cameras, protocol))
+    return score_slices(
+        [(slice(0, len(matrix)), matrix)], Identities.of(matrix.shape, people, cameras, protocol)
+    )
 
 
-def score_blocks(blocks: Iterable[NDArray[Any]], identities: Identities) -> Scores:
-    """`score`, for a matrix that arrives as consecutive blocks of rows."""
-    parts, first = [np.empty((0, 3))], 0
-    for block in blocks:
-        rows = np.ascontiguousarray(block, np.result_type(block, np.float32))
+def score_slices(matrix: Iterable[tuple[slice, np.ndarray]], identities: Identities) -> Scores:
+    """Score a matrix that arrives as consecutive slices of its rows, as `score` does."""
+    parts = [np.empty((0, 3))]
+    for queries, part in matrix:
+        rows = np.ascontiguousarray(part, np.result_type(part, np.float32))
         require(not np.isnan(rows.min(initial=0)), "The distances contain NaN.")
-        parts += in_threads(_score_rows, slice(0, len(rows)), rows, first, identities)
-        first += len(rows)
+        parts += in_threads(_score_rows, slice(0, len(rows)), rows, queries.start, identities)
     results = np.concatenate(parts)
     rank, precision, penalty = results[~np.isnan(results[:, 0])].T
     if not len(rank):
@@ -163,14 +168,14 @@ def _counted(who: Identities, query: int) -> NDArray[np.bool_]:
 
 
 @numba.njit(cache=True, nogil=True)
-def _score_rows(start: int, stop: int, block: Floats, first: int, who: Identities) -> Floats:
+def _score_rows(start: int, stop: int, part: Floats, first: int, who: Identities) -> Floats:
     """Per row: the first match's rank from 0, AP and INP; or NaN, if nothing matches."""
     results = np.full((stop - start, 3), np.nan)
     people = who.gallery_person
     seen_by = np.full(len(people) + len(who.query_person), -1)
     rivals = np.empty(len(people) + 1, np.int64)
     for row in range(start, stop):
-        distances, counted = block[row], _counted(who, first + row)
+        distances, counted = part[row], _counted(who, first + row)
         own = people == who.query_person[first + row]
         matches = np.flatnonzero(own & counted)
         if not len(matches):

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cluster.errors import InputError, require
-from cluster.vectors import Ints
+from cluster.base.arrays import Ints
+from cluster.base.errors import InputError, require
 from reid.data.names import STRANGER
-from reid.data.table import INFRARED, MODALITIES, VISIBLE, Dataset
+from reid.data.schema import INFRARED, MODALITIES, VISIBLE
+from reid.data.table import Dataset
 
 TRIALS = 10
 _SYSU_CAMERAS = {"all": (1, 2, 4, 5), "indoor": (1, 2)}
@@ -76,25 +77,25 @@ def _rows(test: Dataset, column: str, *values: object) -> Ints:
     return np.flatnonzero(np.isin(test.column(column), np.array(values)))
 
 
-def _groups(test: Dataset, rows: Ints, *columns: str) -> dict[tuple[int, ...], list[int]]:
+def _rows_by(test: Dataset, rows: Ints, *columns: str) -> dict[tuple[int, ...], list[int]]:
     """`rows` grouped by the columns' values, ascending, each group in order of file name."""
     values = {name: test.column(name) for name in (*columns, "path")}
     if test.layout == "table":  # where there may be strangers
         values["person"] = test.codes("person")
     keys = zip(*(column[rows].tolist() for column in values.values()), strict=True)
-    groups = defaultdict(list)
+    rows_by = defaultdict(list)
     for (*key, _), row in sorted(zip(keys, rows.tolist(), strict=True)):
-        groups[tuple(key)].append(row)
-    return groups
+        rows_by[tuple(key)].append(row)
+    return rows_by
 
 
-def _draws(groups: dict[tuple[int, ...], list[int]], shots: int) -> list[Ints]:
+def _draws(rows_by: dict[tuple[int, ...], list[int]], shots: int) -> list[Ints]:
     """The community's draw: one generator per trial, and one choice per group."""
     draws: list[Ints] = []
     for rng in map(random.Random, range(TRIALS)):
         chosen = [
             [rng.choice(rows)] if shots == 1 else rng.sample(rows, min(shots, len(rows)))
-            for rows in groups.values()
+            for rows in rows_by.values()
         ]
         draws.append(np.array([row for rows in chosen for row in rows], np.int64))
     return draws
@@ -110,9 +111,9 @@ def _official(test: Dataset, file: Path) -> Callable[..., list[Ints]]:
         raise InputError(f"{file} is not SYSU-MM01's rand_perm_cam.mat: {error!r}") from error
     paths = test.column("path")
 
-    def draws(groups: dict[tuple[int, ...], list[int]], shots: int) -> list[Ints]:
+    def draws(rows_by: dict[tuple[int, ...], list[int]], shots: int) -> list[Ints]:
         columns = [np.empty((TRIALS, 0), np.int64)]
-        for (person, camera), rows in groups.items():
+        for (person, camera), rows in rows_by.items():
             people = cells[camera - 1, 0]
             order = people[person - 1, 0] if person <= len(people) else np.empty((TRIALS, 0))
             require(
@@ -131,24 +132,24 @@ def _sysu(test: Dataset, official_draw: Path | None) -> Iterator[Setting]:
     draws = _draws if official_draw is None else _official(test, official_draw)
     for suffix, shots in (("", 1), ("-multi", 10)):
         for name, cameras in _SYSU_CAMERAS.items():
-            groups = _groups(test, _rows(test, "camera", *cameras), "person", "camera")
-            trials = [Trial(query, gallery) for gallery in draws(groups, shots)]
+            rows_by = _rows_by(test, _rows(test, "camera", *cameras), "person", "camera")
+            trials = [Trial(query, gallery) for gallery in draws(rows_by, shots)]
             yield Setting(name + suffix, "sysu", trials)
 
 
 def _llcm(test: Dataset) -> Iterator[Setting]:
     for source, target in _DIRECTIONS:
         query = _rows(test, "modality", source)
-        groups = _groups(test, _rows(test, "modality", target), "person", "camera")
-        trials = [Trial(query, gallery) for gallery in _draws(groups, 1)]
+        rows_by = _rows_by(test, _rows(test, "modality", target), "person", "camera")
+        trials = [Trial(query, gallery) for gallery in _draws(rows_by, 1)]
         yield Setting(f"{source}-to-{target}", "llcm", trials)
 
 
 def _rgbnt201(test: Dataset) -> Iterator[Setting]:
     for source, target in _DIRECTIONS:
         gallery = _rows(test, "modality", target)
-        groups = _groups(test, _rows(test, "modality", source), "person")
-        trials = [Trial(query, gallery) for query in _draws(groups, 10)]
+        rows_by = _rows_by(test, _rows(test, "modality", source), "person")
+        trials = [Trial(query, gallery) for query in _draws(rows_by, 10)]
         yield Setting(f"{source}-to-{target}", "plain", trials)
 
 
@@ -166,8 +167,8 @@ def _fixed(test: Dataset) -> Iterator[Setting]:
     else:
         protocol, everything = _by_camera(test), np.arange(len(test))
         named = np.flatnonzero(test.column("person") != STRANGER)
-        groups = _groups(test, named, "person", *(["camera"] if test.has("camera") else []))
-        trials = [Trial(query, np.setdiff1d(everything, query)) for query in _draws(groups, 1)]
+        rows_by = _rows_by(test, named, "person", *(["camera"] if test.has("camera") else []))
+        trials = [Trial(query, np.setdiff1d(everything, query)) for query in _draws(rows_by, 1)]
         yield Setting("all", protocol, trials)
 
 
@@ -182,5 +183,5 @@ def one_shot(test: Dataset, setting: Setting) -> Setting:
     trials = []
     for number in range(TRIALS):
         query, gallery = setting.trials[number % len(setting.trials)]
-        trials.append(Trial(query, _draws(_groups(test, gallery, "person"), 1)[number]))
+        trials.append(Trial(query, _draws(_rows_by(test, gallery, "person"), 1)[number]))
     return Setting(f"{setting.name}-1shot", setting.protocol, trials)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from reid.evaluation.evaluate import Evaluation
-from reid.ranking import RANKERS
+from reid.evaluation.bench import Evaluation
+from reid.ranking.registry import RANKERS
 
 _FIGURES = {
     "rank1": "R1",

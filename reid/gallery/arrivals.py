@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cluster.shards import chunks
-from reid.gallery.records import Batch
+from cluster.base.slices import chunks
+from reid.data.schema import SCHEMA
+from reid.gallery.batch import Batch
 from reid.gallery.state import State
 
 _SAME_COSINE = 0.9999
@@ -58,12 +59,13 @@ def admitted(state: State, batch: Batch) -> tuple[Batch, Added]:
                 ids.append(holder.id)
                 disputed += _disputes(batch, at, holder.batch, holder.at)
             else:
-                ids.append(free := marked if holder else name)
+                free = marked if holder else name
+                ids.append(free)
                 new[free] = _Holder(free, batch, at)
     places = np.array([holder.at for holder in new.values()], np.int64)
     renamed = sum(holder.id != batch.ids[holder.at] for holder in new.values())
     result = Added(ids, 0, renamed, len(ids) - len(new), disputed)
-    return batch.take(places)._replace(ids=list(new)), result
+    return batch.take(places).with_column("id", list(new)), result
 
 
 def _stored(state: State, names: list[str]) -> dict[str, _Holder]:
@@ -75,20 +77,16 @@ def _stored(state: State, names: list[str]) -> dict[str, _Holder]:
 
 
 def _marked(batch: Batch, at: int) -> str:
-    picture = batch.thumbnails[at] or batch.embeddings[at].tobytes()
+    picture = batch.cells["thumbnail"][at] or batch.embeddings[at].tobytes()
     return f"{batch.ids[at]}~{hashlib.sha256(picture).hexdigest()[:12]}"
 
 
 def _same(left: Batch, at: int, right: Batch, there: int) -> bool:
-    if left.thumbnails[at] and right.thumbnails[there]:
-        return left.thumbnails[at] == right.thumbnails[there]
+    pictures = left.cells["thumbnail"][at], right.cells["thumbnail"][there]
+    if all(pictures):
+        return pictures[0] == pictures[1]
     return bool(left.embeddings[at] @ right.embeddings[there] > _SAME_COSINE)
 
 
 def _disputes(given: Batch, at: int, stored: Batch, there: int) -> bool:
-    return (
-        given.people[at] not in (None, stored.people[there])
-        or given.cameras[at] not in (None, stored.cameras[there])
-        or given.modality[at] != stored.modality[there]
-        or not (np.isnan(given.times[at]) or given.times[at] == stored.times[there])
-    )
+    return any(given.cells[n][at] not in (None, stored.cells[n][there]) for n in SCHEMA.names)

@@ -5,12 +5,11 @@ from statistics import NormalDist
 
 import numpy as np
 
-from cluster.errors import require
-from cluster.vectors import Floats, Ints, numbered
-from reid.data.table import MODALITIES
-from reid.gallery.catalogue import Mask
+from cluster.base.arrays import Floats, Ints, Mask, numbered
+from cluster.base.errors import require
+from reid.gallery.batch import Batch
 from reid.gallery.index import Index
-from reid.gallery.records import Answer, Batch, Hit
+from reid.gallery.records import Answer, Hit
 from reid.gallery.search import search
 
 OWN = "gallery"  # the probes that are the gallery's own records
@@ -54,17 +53,19 @@ class Probes:
     def add(self, kind: str, embeddings: Floats, own: Mask) -> None:
         allowed = self._index.catalogue.live & ~own
         if allowed.any():
-            found = search(self._index, embeddings, 1, allowed if own.any() else None, "cosine")
+            found = search(self._index, embeddings, 1, allowed if own.any() else None, "cosine", {})
             rival = self._index.blocks_of(found.rows[:, 0])
             self._found.setdefault(kind, []).append((found.cosines[:, 0], rival))
 
     def add_given(self, images: Batch) -> None:
         """Those with no name are taken to be strangers."""
-        places: dict[tuple[int, str | None], list[int]] = {}
-        for at, key in enumerate(zip(images.modality.tolist(), images.people, strict=True)):
+        places: dict[tuple[str, str | None], list[int]] = {}
+        for at, key in enumerate(
+            zip(images.cells["modality"], images.cells["person"], strict=True)
+        ):
             places.setdefault(key, []).append(at)
-        for (side, person), own in places.items():
-            self.add(MODALITIES[side], images.embeddings[own], self._index.catalogue.named(person))
+        for (modality, person), own in places.items():
+            self.add(modality, images.embeddings[own], self._index.catalogue.named(person))
 
     def add_own(self) -> None:
         """A sample of the records, each without its block and anyone named in that."""
@@ -75,27 +76,27 @@ class Probes:
         for members in (rows[block == one] for one in chosen):
             own = np.zeros_like(catalogue.live)
             own[members] = True
-            for person in set(catalogue.columns(members)[1]) - {None}:
+            for person in set(catalogue.values("person", members)) - {None}:
                 own |= catalogue.named(person)
             probes = rng.permutation(members)[: _OWN_ROWS // len(chosen)]
             self.add(OWN, index.store.embeddings(probes), own)
 
     def calibration(self, rate: float) -> Calibration:
-        thresholds, quantiles, least = {}, {}, int(np.ceil(1 / rate))
+        thresholds, quantiles, needed = {}, {}, int(np.ceil(1 / rate))
         for kind, parts in self._found.items():
             similarity, rival = map(np.concatenate, zip(*parts, strict=True))
-            if len(similarity) >= least:
+            if len(similarity) >= needed:
                 thresholds[kind] = _threshold(similarity, rival, rate)
                 quantiles[kind] = np.quantile(similarity, _SHARES).tolist()
             require(
                 kind in thresholds or kind == OWN,
-                f"A false-match rate of {rate:g} takes at least {least} {kind} images to measure, "
+                f"A false-match rate of {rate:g} takes at least {needed} {kind} images to measure, "
                 f"not {len(similarity)}.",
             )
         require(
             thresholds,
             f"The gallery is too small to measure a false-match rate of {rate:g} on itself. Give "
-            f"at least {least} images of other people, or choose a higher rate.",
+            f"at least {needed} images of other people, or choose a higher rate.",
         )
         return Calibration(rate, len(self._index.catalogue.row_of), thresholds, quantiles)
 
@@ -104,10 +105,10 @@ def _threshold(similarity: Floats, rival: Ints, rate: float) -> float:
     """An upper confidence bound on the quantile. A look-alike's images fail together, so the probes
     are resampled by the block that they come nearest to."""
     order, rng = np.argsort(-similarity), np.random.default_rng(0)
-    group = numbered(rival)[order]
+    block = numbered(rival)[order]
     tops = []
     for _ in range(_RESAMPLES):
-        passed = rng.exponential(size=group.max() + 1)[group].cumsum()
+        passed = rng.exponential(size=block.max() + 1)[block].cumsum()
         tops.append(similarity[order[np.searchsorted(passed, rate / GROWTH * passed[-1])]])
     # A few dozen people may include no look-alike at all, so the bulk's spread sets a floor.
     floor = similarity.mean() + NormalDist().inv_cdf(1 - rate / 4) * similarity.std()

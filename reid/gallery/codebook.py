@@ -1,15 +1,16 @@
-"""Scoring queries against every node or block at once, in low precision."""
+"""Scoring queries against every cell or block at once, in low precision."""
+
+import math
 
 import numba
 import numpy as np
 import torch
 
+from cluster.base.arrays import Floats, Ints, Mask
+from cluster.base.threads import in_threads
 from cluster.codes import ERROR, SCALE, encode, products, quickest_precision
-from cluster.shards import in_threads
-from cluster.vectors import Floats, Ints
-from reid.gallery.catalogue import Mask
 
-_GROUP = 32
+_LANE = 32
 
 
 class Codebook:
@@ -28,7 +29,7 @@ class Codebook:
         self.size = max(self.size, int(places.max(initial=-1)) + 1)
         self.error = max(self.error, float(codes.stats[ERROR].max(initial=0)) + codes.slack)
 
-    def score(self, queries: Floats, wanted: Mask) -> "Scores":
+    def score(self, queries: Floats, wanted: Mask) -> "Products":
         """Dot products with the vectors; minus infinity for those that are not `wanted`.
 
         The result lasts until the next call.
@@ -38,14 +39,14 @@ class Codebook:
             self._scratch = self._scratch.new_empty(count)
         out = self._scratch[:count].view(len(queries), self.size)
         dots = products(codes.values, self._values[: self.size], out).numpy()
-        maxima = np.full((len(queries), -(-self.size // _GROUP)), -np.inf, np.float32)
+        maxima = np.full((len(queries), math.ceil(self.size / _LANE)), -np.inf, np.float32)
         scores, scales = dots.view(np.float32), (codes.stats[SCALE], self._scale)
         in_threads(_scale, slice(0, len(queries)), dots, *scales, wanted, scores, maxima)
-        return Scores(scores, maxima, self.error + codes.stats[ERROR] * (1 + self.error))
+        return Products(scores, maxima, self.error + codes.stats[ERROR] * (1 + self.error))
 
 
-class Scores:
-    """A row for each query. Its `maxima` are those of interleaved groups, so that few are read."""
+class Products:
+    """A row for each query. Its `maxima` are those of interleaved lanes, so that few are read."""
 
     def __init__(self, scores: Floats, maxima: Floats, error: Floats) -> None:
         self.scores, self._maxima, self.error = scores, maxima, error
@@ -93,12 +94,14 @@ def _scale(
 def _between(
     scores: Floats, maxima: Floats, queries: Ints, low: Floats, high: Floats
 ) -> tuple[Ints, Ints]:
-    owners, columns, width = [0][:0], [0][:0], maxima.shape[1]
+    owners = [np.int64(none) for none in range(0)]  # Numba must see the type of an empty list
+    columns = owners.copy()
+    width = maxima.shape[1]
     for place, query in enumerate(queries):
-        for group in range(width):
-            if maxima[query, group] >= low[place]:
-                for column in range(group, scores.shape[1], width):
+        for lane in range(width):
+            if maxima[query, lane] >= low[place]:
+                for column in range(lane, scores.shape[1], width):
                     if low[place] <= scores[query, column] < high[place]:
-                        owners.append(place)
-                        columns.append(column)
+                        owners.append(np.int64(place))
+                        columns.append(np.int64(column))
     return np.array(owners, np.int64), np.array(columns, np.int64)

@@ -1,11 +1,7 @@
 """`reid.Gallery`: the calls that Python, the command line and HTTP all make."""
 
-import json
-import re
-import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
-from datetime import UTC, datetime
 from itertools import islice, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,34 +9,30 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cluster.errors import require
-from cluster.shards import chunks
-from cluster.vectors import Floats, Ints, unit_rows
+from cluster.base.arrays import Ints
+from cluster.base.errors import require, require_counts
+from cluster.base.slices import chunks
+from cluster.base.vectors import unit_rows
+from reid.data.names import checked_name
+from reid.data.schema import checked_modality
 from reid.data.table import Dataset
 from reid.gallery import search as searching
 from reid.gallery.arrivals import Added, admitted
+from reid.gallery.audit import audit
+from reid.gallery.batch import Batch, Ids, checked_ids
 from reid.gallery.calibration import GROWTH, Calibration, Probes
 from reid.gallery.catalogue import Where
-from reid.gallery.images import embed_again
-from reid.gallery.records import (
-    Answer,
-    Batch,
-    Hit,
-    Record,
-    checked_batch,
-    checked_ids,
-    label,
-    modality_number,
-)
-from reid.gallery.shard import LocalShards, Shards
+from reid.gallery.own_model import Maker, OwnModel
+from reid.gallery.records import Answer, Hit, Record
+from reid.gallery.reembedding import embed_again
+from reid.gallery.shard import LocalShards, ShardSet
 from reid.gallery.state import State
 from reid.gallery.store import FILE, FORMAT
-from reid.ranking.common import require_counts
+from reid.ranking.registry import takes_head
+from reid.settings import Values
 
 if TYPE_CHECKING:
     from reid.models.embedder import Embedder
-
-AUDIT = "audit.jsonl"
 
 
 class Gallery:
@@ -48,16 +40,24 @@ class Gallery:
 
     Every write is whole and durable when it returns. Threads may share one object, and processes
     one folder: a writer waits for another, and each sees what the others wrote.
+
+    >>> with Gallery.open(FOLDER) as gallery:
+    ...     gallery.add(["a", "b"], [[1, 0], [0, 1]], people=["Ada", "Bo"]).ids
+    ...     gallery.search([[0.9, 0.1]], top=1)[0].hits[0].person
+    ['a', 'b']
+    'Ada'
     """
 
-    def __init__(self, folder: Path, shards: Shards) -> None:
+    def __init__(self, folder: Path, shards: ShardSet) -> None:
         self.folder = folder
-        self._state = State(folder, shards, lambda count: self._audit("expire", records=count))
-        self._embedder: Embedder | None = None
+        self._state = State(
+            folder, shards, lambda count: audit(self.folder, "expire", records=count)
+        )
+        self._model = OwnModel(folder, self._state)
 
     @classmethod
     def open(
-        cls, directory: str | Path, *, create: bool = True, shards: int | Shards = 1
+        cls, directory: str | Path, *, create: bool = True, shards: int | ShardSet = 1
     ) -> "Gallery":
         folder = Path(directory).expanduser().absolute()
         if not (folder / FILE).exists():
@@ -90,63 +90,62 @@ class Gallery:
 
     def add(
         self,
-        ids: Iterable[Any],
+        ids: Ids,
         embeddings: ArrayLike,
         modality: str | Sequence[str] = "visible",
-        people: Any = None,
+        people: object = None,
         *,
-        cameras: Any = None,
-        times: Any = None,
-        thumbnails: Any = None,
-        model: "Embedder | str | None" = None,
+        model: Maker = None,
         replace: bool = True,
-        added: Any = None,
+        **facts: object,
     ) -> Added:
         """Add records; one with an id that is already here replaces it, and keeps its age.
 
         Args:
-            modality: One for all, or one each; likewise the next four, in which None is unknown.
-            times: Datetimes, dates, text such as ISO 8601, or seconds since 1970.
-            thumbnails: JPEG files' bytes.
+            embeddings: (n, dim), of any length.
+            modality: One for all, or one each; likewise `people` and `facts`. None is unknown.
             model: What made the embeddings, or its fingerprint. Another than the gallery's is
                 refused. The first `Embedder` is copied into the gallery, to embed queries.
             replace: If False, the ids are only files' names. A picture that is here under its name
                 changes nothing, and another picture of that name gets a mark after it.
-            added: When another gallery first took them, from which their retention runs.
+            facts: The schema's others by their plurals, such as `cameras` and `times`;
+                `thumbnails`, as JPEG files' bytes; and `added`, from when their retention runs.
         """
-        batch = checked_batch(ids, embeddings, modality, people, cameras, times, thumbnails, added)
-        with (state := self._state).writing():
-            self._check_source(batch.embeddings, model)
+        batch = Batch.checked(ids, embeddings, {"modality": modality, "people": people, **facts})
+        state = self._state
+        with state.writing():
+            self._model.check(batch.embeddings, model)
             if replace:
                 result, batch = Added(list(batch.ids)), batch.last_of_each_id()
             else:
                 batch, result = admitted(state, batch)
             gone = state.catalogue.find(batch.ids)
             if result.ids:
-                self._adopt(model)
-            if batch.ids:
+                self._model.adopt(model)
+            if batch:
                 state.settings.dim = batch.embeddings.shape[1]
-                stamps = np.fmin(batch.added, state.catalogue.first_added(batch.ids))
-                state.change(gone, batch._replace(added=stamps))
+                stamps = np.fmin(batch.table["added"], state.catalogue.first_added(batch.ids))
+                state.change(gone, batch.with_column("added", stamps))
         return result._replace(replaced=len(gone))
 
-    def erase(self, ids: Iterable[Any]) -> int:
+    def erase(self, ids: Ids) -> int:
         """Overwrite these records on disk. Returns how many there were."""
         names = checked_ids(ids)
         return self._erase(lambda: self._state.catalogue.find(names))
 
     def erase_person(self, name: str) -> int:
         """Erase every record that bears this name."""
-        person = label(name, "A name")
+        person = checked_name(name, "A name")
         return self._erase(lambda: np.flatnonzero(self._state.catalogue.named(person)))
 
-    def name(self, ids: Iterable[Any], person: str | None) -> int:
+    def name(self, ids: Ids, person: str | None) -> int:
         """Give these records a name, or none. Returns how many there were."""
-        names, person = checked_ids(ids), label(person, "A name")
-        with (state := self._state).writing():
+        names, person = checked_ids(ids), checked_name(person, "A name")
+        state = self._state
+        with state.writing():
             if len(rows := state.catalogue.find(names)):
-                batch = state.store.read(rows)._replace(people=[person] * len(rows))
-                state.change(rows, batch, state.catalogue.node[rows])
+                batch = state.store.read(rows).with_column("person", [person] * len(rows))
+                state.change(rows, batch, state.catalogue.cell[rows])
         return len(rows)
 
     def search(
@@ -157,31 +156,31 @@ class Gallery:
         *,
         where: Where | None = None,
         modality: str | None = None,
-        model: "Embedder | str | None" = None,
-        **settings: Any,
+        model: Maker = None,
+        **settings: object,
     ) -> list[Answer]:
         """An answer for each row of `embeddings`, which never depends on the other rows.
 
         Args:
-            ranker: "block", "anfi" or "cosine".
+            ranker: Any that answers each query alone, with its `settings`.
             modality: The queries'. It chooses the threshold of a calibrated gallery.
             model: As in `add`.
-            settings: `theta` and `m` for block; `k`, `tau` and `head` for anfi.
         """
         queries = unit_rows(embeddings, "query embeddings")
         require_counts(top=top)
         searching.check(ranker, settings)
         if modality is not None:
-            modality_number(modality)
-        if ranker == "anfi" and "head" not in settings and self.model_folder():
+            checked_modality(modality)
+        if takes_head(ranker) and "head" not in settings and self.model_folder():
             settings["head"] = self.embedder().head
-        with (state := self._state).reading(indexed=True):
-            self._check_source(queries, model)
+        state = self._state
+        with state.reading(indexed=True):
+            self._model.check(queries, model)
             allowed = state.catalogue.matching(where)
-            self._audit("search", queries=len(queries), top=int(top), ranker=ranker)
+            audit(self.folder, "search", queries=len(queries), top=int(top), ranker=ranker)
             if state.index is None:
                 return [Answer([]) for _ in queries]
-            found = searching.search(state.index, queries, top, allowed, ranker, **settings)
+            found = searching.search(state.index, queries, top, allowed, ranker, settings)
             real = found.rows >= 0
             figures = (1 - found.scores[real]).tolist(), found.cosines[real].tolist()
             hits = map(Hit._make, zip(*self._columns(found.rows[real]), *figures, strict=True))
@@ -194,7 +193,7 @@ class Gallery:
         self,
         embeddings: ArrayLike | None = None,
         modality: str | Sequence[str] = "infrared",
-        people: Any = None,
+        people: object = None,
         *,
         rate: float = 0.01,
     ) -> dict[str, float]:
@@ -205,15 +204,16 @@ class Gallery:
                 or have `people`. The gallery's own records are always used as well.
         """
         require(0 < rate < 1, f"The false-match rate must be above 0 and below 1, not {rate}.")
-        with (state := self._state).reading(indexed=True):
+        state = self._state
+        with state.reading(indexed=True):
             require(state.index, "An empty gallery cannot be calibrated.")
             assert state.index
             probes, model = Probes(state.index), state.settings.model
             if embeddings is not None:
                 rows = unit_rows(embeddings)
-                self._check_source(rows, None)
-                given = checked_batch(range(len(rows)), rows, modality, people, None, None, None)
-                probes.add_given(given)
+                self._model.check(rows, None)
+                given = {"modality": modality, "people": people}
+                probes.add_given(Batch.checked(range(len(rows)), rows, given))
             probes.add_own()
             calibration = probes.calibration(rate)
         with state.writing():
@@ -229,25 +229,24 @@ class Gallery:
         len(self)  # erases what is already older
 
     def reindex(self, model: "Embedder | None" = None, originals: Dataset | None = None) -> None:
-        """Group all records anew. With another `model`, first embed them with it: from their files
+        """Regroup all records. With another `model`, first embed them with it: from their files
         in `originals`, or else from their thumbnails. A failure leaves the gallery as it was."""
-        with (state := self._state).writing():
+        state = self._state
+        with state.writing():
             settings = state.settings
             if model and (originals or model.fingerprint != settings.model):
-                embed = embed_again(model, originals)
-                state.rewrite(lambda batch: batch._replace(embeddings=embed(batch)))
+                state.rewrite(embed_again(model, originals))
                 settings.dim, settings.calibration = model.network.dim, None
                 settings.model = model.fingerprint
             if model:  # the same network may bring another ANFI head
-                model.save(self.folder / f"model-{model.fingerprint}")
-                self._embedder = None
+                self._model.save(model)
             state.regroup()
-        for folder in set(self.folder.glob("model-" + "[0-9a-f]" * 16)) - {self.model_folder()}:
-            shutil.rmtree(folder)
+        self._model.delete_others()
 
-    def records(self, ids: Iterable[Any] | None = None, where: Where | None = None) -> list[Record]:
+    def records(self, ids: Ids | None = None, where: Where | None = None) -> list[Record]:
         """Those of `ids` that are here, or all; in the order in which they were written."""
-        with (state := self._state).reading(indexed=True):
+        state = self._state
+        with state.reading(indexed=True):
             rows = state.catalogue.rows() if ids is None else state.catalogue.find(checked_ids(ids))
             if (allowed := state.catalogue.matching(where)) is not None:
                 rows = rows[allowed[rows]]
@@ -255,10 +254,11 @@ class Gallery:
 
     def blocks(self, start: int = 0, count: int | None = None) -> list[list[Record]]:
         """The records of `count` blocks from the `start`-th, largest first."""
-        with (state := self._state).reading(indexed=True):
+        state = self._state
+        with state.reading(indexed=True):
             if state.index is None:
                 return []
-            rows, sizes = state.catalogue.rows(), state.index.nodes.of_blocks.counts
+            rows, sizes = state.catalogue.rows(), state.index.cells.of_blocks.counts
             chosen = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)][start:][:count]
             members: dict[int, list[Record]] = {block: [] for block in chosen.tolist()}
             for record in self._records(rows[np.isin(state.index.blocks_of(rows), chosen)]):
@@ -267,7 +267,8 @@ class Gallery:
 
     def batches(self) -> Iterator[Batch]:
         """The records that are here at the start, less any that are erased before their turn."""
-        with (state := self._state).reading():
+        state = self._state
+        with state.reading():
             names = np.array(list(state.catalogue.row_of), object)
         for part in chunks(np.arange(len(names))):
             with state.reading():
@@ -277,17 +278,19 @@ class Gallery:
                 yield batch
 
     def thumbnail(self, name: str) -> bytes | None:
-        with (state := self._state).reading():
+        state = self._state
+        with state.reading():
             row = state.catalogue.row(name)
             return None if row is None else state.store.thumbnail(row)
 
-    def stats(self) -> dict[str, Any]:
-        with (state := self._state).reading(indexed=True):
+    def stats(self) -> Values:
+        state = self._state
+        with state.reading(indexed=True):
             settings, index, calibration = state.settings, state.index, self._calibration()
             return {
                 "records": len(state.catalogue.row_of),
                 **state.catalogue.counts(),
-                "blocks": int(np.count_nonzero(index.nodes.of_blocks.counts)) if index else 0,
+                "blocks": int(np.count_nonzero(index.cells.of_blocks.counts)) if index else 0,
                 "dim": settings.dim,
                 "model": settings.model,
                 "false_match_rate": calibration.rate if calibration else None,
@@ -297,33 +300,21 @@ class Gallery:
 
     def check(self) -> None:
         """Be ready to search, loading what is missing, or raise `UnavailableError`."""
-        with (state := self._state).reading(indexed=True):
+        state = self._state
+        with state.reading(indexed=True):
             state.shards("check", [(state.index is not None,)] * len(state.shards))
 
     def model_folder(self) -> Path | None:
-        with self._state.reading():
-            folder = self.folder / f"model-{self._state.settings.model}"
-        return folder if folder.is_dir() else None
+        return self._model.folder()
 
     def embedder(self) -> "Embedder":
-        """The model that made the embeddings."""
-        from reid.models.embedder import Embedder
-
-        folder = self.model_folder()
-        require(
-            folder,
-            "This gallery holds no model, so it takes only embeddings. To search it with images, "
-            "name its model once: reid gallery add --model.",
-        )
-        assert folder
-        if not self._embedder or folder.name != f"model-{self._embedder.fingerprint}":
-            self._embedder = Embedder.load(folder)
-        return self._embedder
+        """Load the model that made the embeddings."""
+        return self._model.embedder()
 
     def _erase(self, find: Callable[[], Ints]) -> int:
         with self._state.writing():
             self._state.change(rows := find(), None)
-        self._audit("erase", records=len(rows))
+        audit(self.folder, "erase", records=len(rows))
         return len(rows)
 
     def _records(self, rows: Ints) -> list[Record]:
@@ -332,42 +323,9 @@ class Gallery:
     def _columns(self, rows: Ints) -> list[list[Any]]:
         index = self._state.index
         blocks = index.blocks_of(rows).tolist() if index else []
-        return [*self._state.catalogue.columns(rows), blocks]
+        return [*self._state.catalogue.record_columns(rows), blocks]
 
     def _calibration(self) -> Calibration | None:
         saved = self._state.settings.calibration
         holds = saved and len(self._state.catalogue.row_of) <= GROWTH * saved["records"]
         return Calibration(**saved) if saved and holds else None
-
-    def _check_source(self, embeddings: Floats, model: "Embedder | str | None") -> None:
-        settings, given = self._state.settings, _fingerprint(model)
-        require(
-            not (given and settings.model) or given == settings.model,
-            f"This gallery was embedded by model {settings.model}, and these embeddings by "
-            f"{given}. Use its own model, or change it with `reid gallery reindex --model`.",
-        )
-        require(
-            settings.dim in (None, embeddings.shape[1]),
-            f"The gallery's embeddings have {settings.dim} dimensions and these have "
-            f"{embeddings.shape[1]}. Embed both with the same model.",
-        )
-
-    def _adopt(self, model: "Embedder | str | None") -> None:
-        folder = self.folder / f"model-{_fingerprint(model)}"
-        if model and not isinstance(model, str) and not (folder / "model.json").exists():
-            model.save(folder)
-        settings = self._state.settings
-        settings.model = settings.model or _fingerprint(model)
-
-    def _audit(self, action: str, **facts: Any) -> None:
-        """Counts only: an id, a name or a vector here would outlive its erasure."""
-        entry = {"time": datetime.now(UTC).isoformat(), "action": action, **facts}
-        with (self.folder / AUDIT).open("a") as log:
-            log.write(json.dumps(entry) + "\n")
-
-
-def _fingerprint(model: "Embedder | str | None") -> str | None:
-    if not isinstance(model, str):
-        return model.fingerprint if model else None
-    require(re.fullmatch(r"[\w.-]{1,64}", model, re.ASCII), "model must be a model's fingerprint.")
-    return model

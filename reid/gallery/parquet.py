@@ -5,54 +5,47 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from cluster.errors import InputError, require
+from cluster.base.errors import InputError, require
 from reid.data.embeddings import MODEL_KEY, as_lists, as_matrix, model_of
 from reid.data.readers.tables import warn_of_ignored
-from reid.data.table import MODALITIES
+from reid.data.schema import TIME
 from reid.files import replacing
 from reid.gallery.arrivals import Added
+from reid.gallery.batch import COLUMNS, by_plural
+from reid.gallery.gallery import Gallery
 
 if TYPE_CHECKING:
-    from reid.gallery.gallery import Gallery
     from reid.models.embedder import Embedder
 
+_FILE_TYPES = {TIME.arrow: pa.timestamp("us", "UTC"), pa.large_binary(): pa.binary()}
 _SCHEMA = pa.schema(
-    {
-        "id": pa.string(),
-        "embedding": pa.list_(pa.float32()),
-        "modality": pa.string(),
-        "person": pa.string(),
-        "camera": pa.string(),
-        "time": pa.timestamp("us", "UTC"),
-        "thumbnail": pa.binary(),
-        "added": pa.timestamp("us", "UTC"),
-    }
-)
+    [(column.name, _FILE_TYPES.get(column.type, column.type)) for column in COLUMNS]
+).insert(1, pa.field("embedding", pa.list_(pa.float32())))
 _RETENTION_KEY = b"reid.retention_days"
 
 
-def export(gallery: "Gallery", file: Path) -> int:
+def export(gallery: Gallery, file: Path) -> int:
     """Write every record. The file is a copy, which erasing from the gallery does not reach."""
     stats, count = gallery.stats(), 0
     days = str(stats["retention_days"] or "")
     schema = _SCHEMA.with_metadata({MODEL_KEY: stats["model"] or "", _RETENTION_KEY: days})
     with replacing(file) as draft, pq.ParquetWriter(draft, schema, use_dictionary=False) as writer:
         for batch in gallery.batches():
-            columns = (
-                *(batch.ids, as_lists(batch.embeddings), np.array(MODALITIES)[batch.modality]),
-                *(batch.people, batch.cameras, _stamps(batch.times), batch.thumbnails),
-                _stamps(batch.added),
-            )
-            writer.write_table(pa.table(list(map(pa.array, columns)), schema.names).cast(schema))
-            count += len(batch.ids)
+            columns = [_in_file(column) for column in batch.table.columns]
+            columns.insert(1, as_lists(batch.embeddings))
+            writer.write_table(pa.table(columns, schema.names).cast(schema))
+            count += len(batch)
     return count
 
 
-def _stamps(moments: NDArray[np.float64]) -> pa.Array:
-    return pa.array((moments * 1e6).round(), from_pandas=True).cast(pa.int64(), False)
+def _in_file(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Turn seconds into whole microseconds."""
+    if column.type != TIME.arrow:
+        return column
+    return pc.round(pc.multiply(column, 1e6)).cast(pa.int64(), safe=False)
 
 
 def has_embeddings(file: Path) -> bool:
@@ -63,7 +56,7 @@ def has_embeddings(file: Path) -> bool:
 
 
 def add_file(
-    gallery: "Gallery", file: Path, model: "Embedder | None" = None, *, replace: bool = False
+    gallery: Gallery, file: Path, model: "Embedder | None" = None, *, replace: bool = False
 ) -> Added:
     """Add all rows, or none, from an export or from `reid embed`'s output.
 
@@ -83,18 +76,21 @@ def add_file(
     embeddings = as_matrix(table["embedding"], table[key], file)
     columns = table.select([n for n in {key, *_SCHEMA.names[2:]} if n in table.column_names])
     values = columns.to_pydict()
-    facts = {f"{name}s": values.get(name) for name in ("camera", "time", "thumbnail")}
-    people = values.get("person")
-    facts |= {"added": values.get("added"), "replace": replace or key == "id"}
     warn_of_ignored(file, set(table.column_names) - {"split"}, [key, *_SCHEMA.names[2:]])
     if days := (table.schema.metadata or {}).get(_RETENTION_KEY):
         _keep_retention(gallery, float(days), file)
     return gallery.add(
-        values[key], embeddings, values["modality"], people, **facts, model=model or maker
+        values[key],
+        embeddings,
+        **by_plural(values),
+        thumbnails=values.get("thumbnail"),
+        added=values.get("added"),
+        replace=replace or key == "id",
+        model=model or maker,
     )
 
 
-def _keep_retention(gallery: "Gallery", days: float, file: Path) -> None:
+def _keep_retention(gallery: Gallery, days: float, file: Path) -> None:
     """An empty gallery takes the period over. In another it would erase records unasked."""
     if (gallery.stats()["retention_days"] or np.inf) > days:
         require(

@@ -1,4 +1,4 @@
-"""Embeddings in Faiss, with an inverted list for each node. A shard holds every n-th row."""
+"""Embeddings in Faiss, with an inverted list for each cell. A shard holds every n-th row."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -7,7 +7,7 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.vectors import Floats, Ints
+from cluster.base.arrays import Floats, Ints
 
 
 class UnavailableError(OSError):
@@ -21,25 +21,25 @@ class Shard:
         self._lists: Any = None
         self._flat: Any = None  # a copy to scan whole, made when first wanted
 
-    def reset(self, dim: int, sizes: Ints, halved: bool = False) -> bool:
+    def reset(self, dim: int, sizes: Ints, float16: bool = False) -> bool:
         """Start again, with room for this many rows in each list. Says whether it has a GPU.
 
         Args:
-            halved: Hold float16, which takes half the memory and puts cosines out by about 1e-5.
+            float16: Hold float16, which takes half the memory and puts cosines out by about 1e-5.
         """
         self._lists = self._flat = None
-        self._type = np.float16 if halved else np.float32
+        self._type = np.float16 if float16 else np.float32
         shape, metric = (faiss.IndexFlatIP(dim), dim, len(sizes)), faiss.METRIC_INNER_PRODUCT
         lists = (
             faiss.IndexIVFScalarQuantizer(*shape, faiss.ScalarQuantizer.QT_fp16, metric, False)
-            if halved
+            if float16
             else faiss.IndexIVFFlat(*shape, metric)
         )
         lists.is_trained = True  # lists are chosen for it, so it needs no centroids
         resize = lists.invlists.resize
-        for node in np.flatnonzero(sizes).tolist():  # a list that grew by doubling would waste half
-            resize(node, int(sizes[node]))
-            resize(node, 0)
+        for cell in np.flatnonzero(sizes).tolist():  # a list that grew by doubling would waste half
+            resize(cell, int(sizes[cell]))
+            resize(cell, 0)
         self._lists = lists
         return faiss.get_num_gpus() > 0
 
@@ -47,21 +47,21 @@ class Shard:
         if loaded and self._lists is None:
             raise UnavailableError("A shard has restarted, and is not loaded yet.")
 
-    def add(self, rows: Ints, nodes: Ints, embeddings: Floats) -> None:
+    def add(self, rows: Ints, cells: Ints, embeddings: Floats) -> None:
         self.check()
-        self._lists.add_core(len(rows), *map(faiss.swig_ptr, (embeddings, rows, nodes)))
+        self._lists.add_core(len(rows), *map(faiss.swig_ptr, (embeddings, rows, cells)))
         if self._flat is not None:
             self._flat.add(embeddings)
             self._flat_rows: Ints = np.concatenate([self._flat_rows, rows])
 
-    def remove(self, rows: Ints, nodes: Ints) -> None:
+    def remove(self, rows: Ints, cells: Ints) -> None:
         self.check()
-        for node in np.unique(nodes).tolist():
-            ids, embeddings = self._list(node)
-            kept = np.flatnonzero(~np.isin(ids, rows[nodes == node]))
+        for cell in np.unique(cells).tolist():
+            ids, embeddings = self._list(cell)
+            kept = np.flatnonzero(~np.isin(ids, rows[cells == cell]))
             ids[: len(kept)], embeddings[: len(kept)] = ids[kept], embeddings[kept]
             embeddings[len(kept) :] = 0
-            self._lists.invlists.resize(node, len(kept))
+            self._lists.invlists.resize(cell, len(kept))
         self._lists.ntotal -= len(rows)
         self._flat = None
 
@@ -71,7 +71,7 @@ class Shard:
         """Each query's `top` rows by cosine, and the cosines; short lists end in row -1.
 
         Args:
-            probes: The nodes to look in, for each query; -1 is none. If None, every row counts.
+            probes: The cells to look in, for each query; -1 is none. If None, every row counts.
             allowed: A bit for each row, lowest first.
         """
         self.check()
@@ -90,7 +90,7 @@ class Shard:
 
     def _scan_whole(self, queries: Floats, top: int) -> tuple[Ints, Floats]:
         if self._flat is None:
-            lists = [self._list(node) for node in range(self._lists.nlist)]
+            lists = [self._list(cell) for cell in range(self._lists.nlist)]
             rows, embeddings = map(np.concatenate, zip(*lists, strict=True))
             order, flat = np.argsort(rows), faiss.IndexFlatIP(self._lists.d)
             flat.add(embeddings[order])
@@ -99,18 +99,18 @@ class Shard:
         cosines, places = self._flat.search(queries, top)
         return np.append(self._flat_rows, -1)[places], cosines
 
-    def _list(self, node: int) -> tuple[Ints, Floats]:
+    def _list(self, cell: int) -> tuple[Ints, Floats]:
         """Views of one list's rows and embeddings."""
         lists, dim = self._lists.invlists, self._lists.d
-        if not (size := lists.list_size(node)):
+        if not (size := lists.list_size(cell)):
             return np.empty(0, np.int64), np.empty((0, dim), np.float32)
-        codes = faiss.rev_swig_ptr(lists.get_codes(node), size * lists.code_size)
-        return faiss.rev_swig_ptr(lists.get_ids(node), size), codes.view(self._type).reshape(
+        codes = faiss.rev_swig_ptr(lists.get_codes(cell), size * lists.code_size)
+        return faiss.rev_swig_ptr(lists.get_ids(cell), size), codes.view(self._type).reshape(
             size, dim
         )
 
 
-class Shards(Protocol):
+class ShardSet(Protocol):
     """Calls one of `Shard`'s methods on every shard, with arguments for each.
 
     Raises:
@@ -119,11 +119,11 @@ class Shards(Protocol):
 
     def __len__(self) -> int: ...
 
-    def __call__(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]: ...
+    def __call__(self, method: str, arguments: Sequence[tuple[object, ...]]) -> list[Any]: ...
 
 
 class LocalShards:
-    """The `Shards` in this process."""
+    """The `ShardSet` in this process."""
 
     def __init__(self, count: int = 1) -> None:
         self._shards = [Shard() for _ in range(count)]
@@ -131,6 +131,6 @@ class LocalShards:
     def __len__(self) -> int:
         return len(self._shards)
 
-    def __call__(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+    def __call__(self, method: str, arguments: Sequence[tuple[object, ...]]) -> list[Any]:
         pairs = zip(self._shards, arguments, strict=True)
         return [getattr(shard, method)(*own) for shard, own in pairs]

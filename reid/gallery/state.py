@@ -6,35 +6,38 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import RLock
-from typing import Any
 
 import numpy as np
 
-from cluster.errors import InputError
-from cluster.shards import chunks
-from cluster.vectors import Ints, unit_rows
-from reid.gallery import grouping
+from cluster.base.arrays import Ints
+from cluster.base.errors import InputError
+from cluster.base.slices import chunks
+from cluster.base.vectors import unit_rows
+from reid.gallery import regrouping
+from reid.gallery.batch import Batch
 from reid.gallery.catalogue import Catalogue
 from reid.gallery.index import Index
-from reid.gallery.records import Batch
-from reid.gallery.shard import Shards, UnavailableError
+from reid.gallery.shard import ShardSet, UnavailableError
 from reid.gallery.store import Store, StoreError
+from reid.ranking.inputs import Candidates
+from reid.settings import Values
 
 _PLACED_AT_ONCE = 512
-_SPARE_NODES = 1024
+_SPARE_CELLS = 1024
 _FEWEST_TO_COMPACT = 1000
 _DAY = 86_400
 
 
 @dataclass
-class Settings:
+class GallerySettings:
     """What the store keeps beside the records.
 
     Attributes:
         model: The fingerprint of the model that made the embeddings, if known.
-        grouped: The number of records when all were last grouped.
+        grouped: The number of records at the last regrouping.
         changes: How many have come or gone since.
-        stale: Whether they must be grouped before the next search.
+        stale: Whether they must be regrouped before the next search.
+        least: The cosine from which a new row joins a block.
     """
 
     dim: int | None = None
@@ -44,15 +47,15 @@ class Settings:
     stale: bool = False
     least: float = 0.0
     retention_days: float | None = None
-    calibration: dict[str, Any] | None = field(default=None, repr=False)
+    calibration: Values | None = field(default=None, repr=False)
 
 
 class State:
     """The store, its catalogue and its index. Use them only within `reading` or `writing`."""
 
-    def __init__(self, folder: Path, shards: Shards, expired: Callable[[int], None]) -> None:
+    def __init__(self, folder: Path, shards: ShardSet, expired: Callable[[int], None]) -> None:
         self.store, self.shards, self._expired = Store(folder), shards, expired
-        self.lock, self.settings, self.catalogue = RLock(), Settings(), Catalogue([], 0)
+        self.lock, self.settings, self.catalogue = RLock(), GallerySettings(), Catalogue([], 0)
         self.index: Index | None = None
         self._version: int | None = None
 
@@ -89,14 +92,14 @@ class State:
                 with suppress(StoreError), self._transaction(write=True):  # it can wait for room
                     self.rewrite(lambda batch: batch)
 
-    def change(self, gone: Ints, batch: Batch | None, nodes: Ints | None = None) -> None:
-        """Erase some rows and add a batch; to `nodes`, if they are only being renamed."""
+    def change(self, gone: Ints, batch: Batch | None, cells: Ints | None = None) -> None:
+        """Erase some rows and add a batch; to `cells`, if they are only being renamed."""
         settings, catalogue, self._touched = self.settings, self.catalogue, True
-        added = len(batch.ids) if batch else 0
-        if nodes is None and (added or len(gone)):
+        added = len(batch) if batch else 0
+        if cells is None and (added or len(gone)):
             settings.changes += added + len(gone)
             size = len(catalogue.row_of) + added - len(gone)
-            settings.stale |= grouping.is_due(settings.grouped, settings.changes, size)
+            settings.stale |= regrouping.is_due(settings.grouped, settings.changes, size)
         if settings.stale:
             self.index = None
         elif batch and (not self.index or self._spare(self.index) < added):
@@ -108,7 +111,7 @@ class State:
             self.store.erase(gone)
             catalogue.remove(gone)
         if batch and added:
-            self._append(batch, nodes)
+            self._append(batch, cells)
 
     def regroup(self) -> None:
         rows, settings, self.index, self._touched = self.catalogue.rows(), self.settings, None, True
@@ -118,33 +121,35 @@ class State:
             embeddings = np.empty((len(rows), settings.dim or 0), np.float32)
             for part in chunks(np.arange(len(rows))):
                 embeddings[part] = self.store.embeddings(rows[part])
-            found = grouping.group(unit_rows(embeddings), self.catalogue.groups(rows))
-            self.store.set_grouping(rows, found.node, found.block)
-            self.catalogue.node[rows], settings.least = found.node, found.least
+            camera, modality = (self.catalogue.codes(n, rows) for n in ("camera", "modality"))
+            candidates = Candidates(unit_rows(embeddings), camera, modality)
+            found = regrouping.regroup(candidates.rows, candidates.sensor)
+            self.store.set_hierarchy(rows, found.cell, found.block)
+            self.catalogue.cell[rows] = found.cell
+            settings.least = found.link_cosine
 
     def rewrite(self, change: Callable[[Batch], Batch]) -> None:
         rows, self._touched = self.catalogue.rows(), True
-        self.store.rewrite(rows, self.catalogue.node[rows], change)
+        self.store.rewrite(rows, self.catalogue.cell[rows], change)
         self._load_catalogue()
 
-    def _append(self, batch: Batch, nodes: Ints | None) -> None:
+    def _append(self, batch: Batch, cells: Ints | None) -> None:
         if not (self.index or self.settings.stale):  # a shard was lost a moment ago
             raise UnavailableError("A shard is down. Nothing was changed.")
-        index, places = self.index, np.arange(len(batch.ids))
-        if nodes is None:
-            nodes = np.full(len(places), -1)
+        index, places = self.index, np.arange(len(batch))
+        if cells is None:
+            cells = np.full(len(places), -1)
             for part in chunks(places, _PLACED_AT_ONCE) if index else ():
                 assert index
-                nodes[part], moved = index.nodes.place(batch.embeddings[part])
-                self.store.set_blocks(moved, index.nodes.block[moved])
+                cells[part], moved = index.cells.place(batch.embeddings[part])
+                self.store.set_blocks(moved, index.cells.block[moved])
         elif index:
-            index.nodes.update(nodes, batch.embeddings, 1)
-        rows = self.store.append(batch, nodes)
-        facts = batch.modality, batch.times, batch.added, nodes
-        self.catalogue.add(rows, batch.ids, batch.people, batch.cameras, *facts)
+            index.cells.update(cells, batch.embeddings, 1)
+        rows = self.store.append(batch, cells)
+        self.catalogue.add(rows, cells, batch.table)
         if index:
             with self._or_unloaded():
-                index.add(rows, nodes, batch.embeddings)
+                index.add(rows, cells, batch.embeddings)
 
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[None]:
@@ -152,7 +157,7 @@ class State:
         try:
             with self.store.transaction(write) as version:
                 if version != self._version:
-                    self.settings = Settings(**self.store.settings())
+                    self.settings = GallerySettings(**self.store.settings())
                     self._load_catalogue()
                     self._version = version
                 yield
@@ -178,12 +183,12 @@ class State:
     def _load_index(self, room: int) -> None:
         self.index, settings = None, self.settings
         if self.catalogue.row_of and settings.dim:
-            arguments = self.shards, settings.dim, settings.least, room + _SPARE_NODES
+            arguments = self.shards, settings.dim, settings.least, room + _SPARE_CELLS
             self.index = Index(self.store, self.catalogue, *arguments)
 
     @staticmethod
     def _spare(index: Index) -> int:
-        return index.nodes.capacity - len(index.nodes.block)
+        return index.cells.capacity - len(index.cells.block)
 
     def _deadline(self) -> float:
         return time.time() - _DAY * (self.settings.retention_days or np.inf)

@@ -13,24 +13,32 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from cluster.errors import InputError, require
-from cluster.shards import chunks
-from cluster.vectors import Floats, Ints
+from cluster.base.arrays import Floats, Ints
+from cluster.base.errors import InputError, require
+from cluster.base.slices import chunks
 from reid.data.names import plain_name
-from reid.gallery.records import Batch
+from reid.data.schema import FACTS, MODALITIES, NAME
+from reid.gallery.batch import COLUMNS, Batch
+from reid.settings import Values
 
 FORMAT = 1
 FILE = "gallery.sqlite"
 WAIT_SECONDS = 60.0
 _CHUNK = 8192
-_PERSONAL = {"texts": ("id", "person", "camera"), "embeddings": ("data",), "thumbnails": ("data",)}
+# A row's cell is stored as its `node`. All tables but the first are personal.
 _TABLES = {
-    "records": "modality INTEGER, time REAL, added REAL, node INTEGER",
-    "texts": "id TEXT, person TEXT, camera TEXT",
-    "embeddings": "data BLOB",
-    "thumbnails": "data BLOB",
+    "records": {
+        **{fact.name: fact.kind.sql for fact in FACTS if not fact.personal},
+        **{"added": "REAL", "node": "INTEGER"},
+    },
+    "texts": {"id": "TEXT", **{fact.name: fact.kind.sql for fact in FACTS if fact.personal}},
+    "embeddings": {"data": "BLOB"},
+    "thumbnails": {"data": "BLOB"},
 }
+_LISTED = pa.schema([column for column in COLUMNS if column.name != "thumbnail"])
 _PRAGMAS = "page_size=16384", "secure_delete=ON", "synchronous=EXTRA", "temp_store=MEMORY"
 _CHOSEN = "(SELECT value AS row FROM json_each(?))"
 
@@ -55,7 +63,14 @@ class Store:
             if not self._one("PRAGMA user_version"):
                 self._create()
             found = self._one("PRAGMA user_version")
-        require(found == FORMAT, f"{self._file} has format {found}; this release reads {FORMAT}.")
+            require(
+                found == FORMAT, f"{self._file} has format {found}; this release reads {FORMAT}."
+            )
+            if self._missing_columns():
+                with self.transaction(write=True):
+                    for table, column in self._missing_columns():
+                        kind = _TABLES[table][column]
+                        self._db.execute(f"ALTER TABLE {table} ADD COLUMN {column} {kind}")
 
     def close(self) -> None:
         self._db.close()
@@ -71,47 +86,50 @@ class Store:
             finally:
                 self._db.rollback()
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Values:
         return {
             name: json.loads(value) for name, value in self._db.execute("SELECT * FROM settings")
         }
 
-    def set(self, values: dict[str, Any]) -> None:
+    def set(self, values: Values) -> None:
         pairs = ((name, json.dumps(value)) for name, value in values.items())
         self._db.executemany("REPLACE INTO settings VALUES (?, ?)", pairs)
 
     def next_row(self) -> int:
         return self._one("SELECT coalesce(max(row) + 1, 0) FROM texts")
 
-    def append(self, batch: Batch, nodes: Ints) -> Ints:
+    def append(self, batch: Batch, cells: Ints) -> Ints:
+        """Store a batch, and return its rows."""
         start = self.next_row()
-        rows = range(start, start + len(batch.ids))
-        facts = (column.tolist() for column in (batch.modality, batch.times, batch.added, nodes))
-        self._insert("records", 5, zip(rows, *facts, strict=True))
-        self._insert("texts", 4, zip(rows, batch.ids, batch.people, batch.cameras, strict=True))
-        self._insert("embeddings", 2, zip(rows, batch.embeddings, strict=True))
-        self._insert("thumbnails", 2, (p for p in zip(rows, batch.thumbnails, strict=True) if p[1]))
+        rows = range(start, start + len(batch))
+        modality = pc.index_in(batch.table["modality"], pa.array(MODALITIES))
+        columns = batch.cells | {"modality": modality.to_pylist(), "node": cells.tolist()}
+        for table in ("records", "texts"):
+            self._insert(table, zip(rows, *(columns[name] for name in _TABLES[table]), strict=True))
+        self._insert("embeddings", zip(rows, batch.embeddings, strict=True))
+        thumbnails = zip(rows, columns["thumbnail"], strict=True)
+        self._insert("thumbnails", ((row, data) for row, data in thumbnails if data))
         return np.arange(rows.start, rows.stop)
 
     def erase(self, rows: Ints) -> None:
         chosen = [json.dumps(rows.tolist())]
-        for table, columns in _PERSONAL.items():
-            for column in columns:
+        for table in _TABLES.keys() - {"records"}:
+            for column in _TABLES[table]:
                 query = f"SELECT row FROM {_CHOSEN} JOIN {table} USING (row) WHERE {column} NOTNULL"
                 for (row,) in self._db.execute(query, chosen).fetchall():
                     with self._db.blobopen(table, column, row) as content:
                         content.write(bytes(len(content)))
         self._db.execute(f"DELETE FROM records WHERE row IN {_CHOSEN}", chosen)
 
-    def listing(self) -> Iterator[list[Any]]:
-        """Chunks of the columns row, id, person, camera, modality, time, added and node."""
+    def listing(self) -> Iterator[tuple[Ints, Ints, pa.Table]]:
+        """Yield the live rows in chunks, with their cells and their `COLUMNS` but the thumbnail."""
+        names = ", ".join(_LISTED.names)
         cursor = self._db.execute(
-            "SELECT row, id, person, camera, modality, time, added, node "
-            "FROM records CROSS JOIN texts USING (row) ORDER BY row"
+            f"SELECT row, node, {names} FROM records CROSS JOIN texts USING (row) ORDER BY row"
         )
         while chunk := cursor.fetchmany(_CHUNK):
-            row, ids, people, cameras, *facts = zip(*chunk, strict=True)
-            yield [row, ids, _plain(people), _plain(cameras), *facts]
+            rows, cells, *columns = zip(*chunk, strict=True)
+            yield np.array(rows), np.array(cells), _as_table(columns, _LISTED)
 
     def embeddings(self, rows: Ints) -> Floats:
         return _matrix([data for (data,) in self._select("data", "embeddings", rows)])
@@ -121,33 +139,31 @@ class Store:
 
     def read(self, rows: Ints, prefix: str = "") -> Batch:
         tables = " USING (row) LEFT JOIN ".join(f"{prefix}{name} AS {name}" for name in _TABLES)
-        names = "id, person, camera, thumbnails.data, embeddings.data, modality, time, added"
-        columns = zip(*self._select(names, tables, rows), strict=True)
-        ids, people, cameras, thumbnails, blobs, modality, times, added = columns
-        numbers = np.array(modality, np.int8), np.array(times, float), np.array(added)
-        return Batch(ids, _plain(people), _plain(cameras), thumbnails, _matrix(blobs), *numbers)
+        names = ", ".join("thumbnails.data" if n == "thumbnail" else n for n in COLUMNS.names)
+        blobs, *columns = zip(*self._select(f"embeddings.data, {names}", tables, rows), strict=True)
+        return Batch(_as_table(columns, COLUMNS), _matrix(blobs))
 
     def blocks(self) -> Ints:
-        """Each node's block."""
+        """Return each cell's block."""
         found = self._db.execute("SELECT block FROM nodes ORDER BY node")
         return np.array([block for (block,) in found], np.int64)
 
-    def set_blocks(self, nodes: Ints, blocks: Ints) -> None:
-        pairs = zip(nodes.tolist(), blocks.tolist(), strict=True)
+    def set_blocks(self, cells: Ints, blocks: Ints) -> None:
+        pairs = zip(cells.tolist(), blocks.tolist(), strict=True)
         self._db.executemany("REPLACE INTO nodes VALUES (?, ?)", pairs)
 
-    def set_grouping(self, rows: Ints, nodes: Ints, blocks: Ints) -> None:
+    def set_hierarchy(self, rows: Ints, cells: Ints, blocks: Ints) -> None:
         self._db.execute("DELETE FROM nodes")
         self.set_blocks(np.arange(len(blocks)), blocks)
-        pairs = zip(nodes.tolist(), rows.tolist(), strict=True)
+        pairs = zip(cells.tolist(), rows.tolist(), strict=True)
         self._db.executemany("UPDATE records SET node = ? WHERE row = ?", pairs)
 
-    def rewrite(self, rows: Ints, nodes: Ints, change: Callable[[Batch], Batch]) -> None:
+    def rewrite(self, rows: Ints, cells: Ints, change: Callable[[Batch], Batch]) -> None:
         """Copy these rows into new tables, which frees the room that erased ones took."""
         for name in _TABLES:
             self._db.execute(f"ALTER TABLE {name} RENAME TO old_{name}")
         self._create_tables()
-        for part, own in zip(chunks(rows), chunks(nodes), strict=True):
+        for part, own in zip(chunks(rows), chunks(cells), strict=True):
             self.append(change(self.read(part, "old_")), own)
         for name in _TABLES:
             self._db.execute(f"DROP TABLE old_{name}")
@@ -161,18 +177,27 @@ class Store:
                 self._db.execute(f"PRAGMA user_version={FORMAT}")
 
     def _create_tables(self) -> None:
-        for name, columns in _TABLES.items():
-            self._db.execute(f"CREATE TABLE {name} (row INTEGER PRIMARY KEY, {columns})")
+        for table, columns in _TABLES.items():
+            listed = ", ".join(f"{name} {kind}" for name, kind in columns.items())
+            self._db.execute(f"CREATE TABLE {table} (row INTEGER PRIMARY KEY, {listed})")
 
-    def _insert(self, table: str, width: int, rows: Iterable[Any]) -> None:
-        self._db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * width)})", rows)
+    def _missing_columns(self) -> list[tuple[str, str]]:
+        """List the facts that the schema has gained since. Adding a column moves no row."""
+        query = "SELECT count(*) FROM pragma_table_info(?) WHERE name = ?"
+        wanted = [("texts" if fact.personal else "records", fact.name) for fact in FACTS]
+        return [pair for pair in wanted if not self._one(query, *pair)]
+
+    def _insert(self, table: str, rows: Iterable[Sequence[object]]) -> None:
+        names = ["row", *_TABLES[table]]
+        marks = ", ".join("?" * len(names))
+        self._db.executemany(f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks})", rows)
 
     def _select(self, columns: str, tables: str, rows: Ints) -> sqlite3.Cursor:
         """A row of the result for each of `rows`, in their order."""
         query = f"SELECT {columns} FROM {_CHOSEN} LEFT JOIN {tables} USING (row)"
         return self._db.execute(query, [json.dumps(rows.tolist())])
 
-    def _one(self, query: str, *values: Any) -> Any:
+    def _one(self, query: str, *values: object) -> Any:
         return self._db.execute(query, values).fetchone()[0]
 
     @contextmanager
@@ -186,11 +211,15 @@ class Store:
             raise StoreError(f"{self._file}: {error}. Nothing was changed.{busy}") from error
 
 
-def _plain(names: Sequence[str | None]) -> list[str | None]:
-    """The first release stored names as they were typed."""
-    plain = {name: plain_name(name or "") or None for name in set(names)}
-    return [plain[name] for name in names]
+def _as_table(stored: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.Table:
+    columns = dict(zip(schema.names, stored, strict=True))
+    columns["modality"] = [MODALITIES[number] for number in columns["modality"]]
+    for name in (fact.name for fact in FACTS if fact.kind.sql == NAME.sql):
+        # The first release stored names as they were typed.
+        plain = {text: plain_name(text or "") or None for text in set(columns[name])}
+        columns[name] = [plain[text] for text in columns[name]]
+    return pa.table(columns, schema=schema)
 
 
-def _matrix(blobs: Any) -> Floats:
+def _matrix(blobs: Sequence[bytes]) -> Floats:
     return np.frombuffer(bytearray().join(blobs), np.float32).reshape(len(blobs), -1)

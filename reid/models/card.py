@@ -1,9 +1,11 @@
 """The short card that a model's folder carries."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from reid.config import ModelConfig
+
+type Provenance = dict[str, Any]
+"""What a model was trained on, and how it scored: `trained` in its model.json."""
 
 _TEXT = """\
 # Model card
@@ -37,7 +39,7 @@ check. Use it only where you have a lawful basis for the pictures and for the se
 """
 
 
-def card(config: ModelConfig, dim: int, trained: Mapping[str, Any]) -> str:
+def card(config: ModelConfig, dim: int, trained: Provenance) -> str:
     training = "Not recorded."
     if {"images", "recipe", "epoch", "layout"} <= trained.keys():
         images = " and ".join(f"{count} {name}" for name, count in trained["images"].items())

@@ -2,87 +2,62 @@
 
 import hashlib
 import logging
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
-from itertools import chain, islice, pairwise
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from cluster.errors import require
-from cluster.vectors import Floats
+from cluster.base.arrays import Floats
+from cluster.base.device import default_device, using_device
+from cluster.base.errors import require
 from reid.data.cache import to_tensor
-from reid.data.decode import Named, Source, decode, frames_warning, in_parallel
-from reid.data.table import MODALITIES, Dataset
-from reid.models.folded import fold
-from reid.models.network import Network, default_device, mixed_precision
+from reid.data.decode import Named, Source, decode, frames_warning
+from reid.data.schema import MODALITIES
+from reid.data.table import Dataset
+from reid.models.card import Provenance
+from reid.models.inference import batch_size, embed_batches
+from reid.models.network import Network
 from reid.models.store import load_model, save_model
+from reid.parallel import in_parallel
 from reid.progress import Progress, silent
 
 logger = logging.getLogger(__name__)
 
 
-def batch_size(network: Network) -> int:
-    """Enough images to fill a GPU; on a CPU, few enough to stay near its caches."""
-    pixels = 1 << 23 if network.device.type == "cuda" else 1 << 17
-    return max(1, pixels // math.prod(network.config.size))
-
-
-@torch.inference_mode()
-def embed_batches(
-    network: Network,
-    embed: Callable[[Tensor], Tensor],
-    batches: Iterable[Tensor],
-    count: int,
-    progress: Callable[[int, int], None] = lambda done, total: None,
-    mixed: bool = True,
-) -> Floats:
-    """Apply `embed`, a call of `network` in eval mode, to `count` images in all."""
-    embeddings, done = np.empty((count, network.dim), np.float32), 0
-    with mixed_precision(network.device, mixed):
-        for rows in _on_host(map(embed, batches)):
-            torch.from_numpy(embeddings[done : (done := done + len(rows))]).copy_(rows)
-            progress(done, count)
-    return embeddings
-
-
-def _on_host(results: Iterable[Tensor]) -> Iterator[Tensor]:
-    """Each is handed over once a GPU has been given the next, so that it is never idle."""
-
-    def send(rows: Tensor) -> tuple[Tensor, torch.cuda.Event | None]:
-        copy = rows.to("cpu", non_blocking=True)
-        return copy, torch.cuda.current_stream().record_event() if rows.is_cuda else None
-
-    for (rows, arrival), _ in pairwise(chain(map(send, results), [(torch.empty(0), None)])):
-        if arrival:
-            arrival.synchronize()
-        yield rows
-
-
 class Embedder:
-    """A trained model, ready to use. `trained` says on what, and `head` is for the anfi ranker."""
+    """A trained model, ready to use. `trained` says on what, and `head` is for the anfi ranker.
 
-    def __init__(self, network: Network, trained: dict[str, Any] | None = None) -> None:
+    >>> embedder = Embedder.load(MODEL, device="cpu")
+    >>> crop = np.random.default_rng(0).integers(256, size=(128, 64, 3), dtype=np.uint8)
+    >>> embedder.embed([crop], "visible").shape == (1, embedder.network.dim)
+    True
+    """
+
+    def __init__(self, network: Network, trained: Provenance | None = None) -> None:
         self.network, self.trained = network.to(default_device()).eval(), trained or {}
         self.head = network.head and network.head.cpu()  # rankers work on the host
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Embedder, (self.network, self.trained)  # folded weights suit one machine only
 
     @cached_property
     def _folded(self) -> Network:
-        return fold(self.network)
+        return self.network.folded()
 
     @classmethod
-    def load(cls, directory: str | Path) -> "Embedder":
-        """Load a model's folder, or the folder of the run that made it."""
-        return cls(*load_model(directory))
+    def load(cls, directory: str | Path, device: str | torch.device | None = None) -> "Embedder":
+        """Load a model's folder, or the folder of the run that made it.
+
+        Args:
+            device: Such as "cpu" or "cuda:1". By default, a GPU if there is one.
+        """
+        with using_device(device or default_device()):
+            return cls(*load_model(directory))
 
     def save(self, directory: Path) -> None:
         save_model(directory, self.network, self.trained)
@@ -146,7 +121,7 @@ class Embedder:
     def embed_each(
         self,
         images: Sequence[Source],
-        modalities: NDArray[Any],
+        modalities: np.ndarray,
         progress: Progress = silent,
         *,
         frames: list[str] | None = None,

@@ -1,7 +1,6 @@
 """A model as ONNX, with its preprocessing inside."""
 
 import copy
-import logging
 import warnings
 from pathlib import Path
 
@@ -10,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from reid.data.augment import LUMA
-from reid.data.table import MODALITIES
+from reid.data.schema import MODALITIES
 from reid.files import replacing
 from reid.models.network import Network
+from reid.progress import quiet
 
 
 class _Whole(nn.Module):
@@ -42,8 +42,7 @@ def export_onnx(network: Network, file: Path) -> None:
     whole = _Whole(copy.deepcopy(network).cpu()).eval()
     example = torch.zeros((2, 70, 30, 3), dtype=torch.uint8), torch.tensor([False, True])
     shapes = {0: "batch", 1: "height", 2: "width"}, {0: "batch"}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), replacing(file) as draft:
+    with warnings.catch_warnings(action="ignore"), quiet("torch.onnx"), replacing(file) as draft:
         program = torch.onnx.export(
             whole,
             example,

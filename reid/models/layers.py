@@ -1,5 +1,6 @@
 """The parts that AGW (Ye et al., TPAMI 2021) adds to a ResNet."""
 
+import math
 from typing import Any, cast
 
 import torch
@@ -80,5 +81,5 @@ def stripe_mean(maps: Tensor, stripes: int) -> Tensor:
     """The mean of each horizontal stripe: (n, c, h, w) to (n, stripes * c), in float32."""
     rows, height = maps.movedim(1, -1).mean(dim=2).float(), maps.shape[2]
     # Stripes share a row where they do not divide the height, as in torch's adaptive pooling.
-    spans = [(s * height // stripes, -(-(s + 1) * height // stripes)) for s in range(stripes)]
+    spans = [(s * height // stripes, math.ceil((s + 1) * height / stripes)) for s in range(stripes)]
     return torch.cat([rows[:, start:stop].mean(dim=1) for start, stop in spans], dim=1)

@@ -2,100 +2,72 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
-from typing import Any
+from itertools import chain
+from typing import Self
 
 import torch
-from timm.models.resnet import ResNet
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cluster.codes import has_bfloat16
-from cluster.errors import require
+from cluster.base.errors import require
 from reid.config import ModelConfig
-from reid.data.table import MODALITIES, VISIBLE
-from reid.models import resnet
-from reid.models.anfi import Head
-from reid.models.layers import stripe_gem, stripe_mean
-from reid.models.norm import GroupedNorm
+from reid.data.schema import MODALITIES, VISIBLE
+from reid.methods.anfi.head import Head
+from reid.models.backbones import adapter_for
+from reid.models.backbones.adapter import TimmModel
+from reid.models.ghost_norm import GhostBatchNorm
+from reid.models.precision import mixed_precision, precision
 
-Batch = Mapping[str, Tensor]
+ImagesByModality = Mapping[str, Tensor]
 """Images by modality, each (n, 1 or 3, height, width) from 0 to 1. Outputs follow its order."""
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def precision(device: torch.device, mixed: bool = True) -> torch.dtype:
-    """bfloat16, if `mixed` and the hardware has it."""
-    native = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else has_bfloat16()
-    return torch.bfloat16 if mixed and native else torch.float32
-
-
-def mixed_precision(device: torch.device, enabled: bool = True) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, precision(device, enabled) != torch.float32)
-
-
-def repeatable(mixed: bool) -> AbstractContextManager[None]:
-    """A GPU's convolutions give the same sums every time; and, unless `mixed`, in true float32."""
-    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=mixed)
-
-
 class Trunk(nn.Module):
-    """Images to pooled features. A ResNet becomes AGW: a stem per modality, and last stride 1."""
+    """Images to pooled features: a stem for each modality, the shared backbone, and stripes."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: Any, config: ModelConfig) -> None:
+    def __init__(self, backbone: TimmModel, config: ModelConfig) -> None:
         super().__init__()
-        self.config, self.backbone = config, backbone
+        self.config = config
+        self.backbone = backbone
+        self.adapter = adapter_for(backbone)
         for name in ("mean", "std"):
-            values = torch.tensor(backbone.pretrained_cfg[name]).view(1, 3, 1, 1)
-            self.register_buffer(name, values)
-        stem = resnet.adapt(backbone, config) if isinstance(backbone, ResNet) else nn.Identity()
+            self.register_buffer(name, torch.tensor(backbone.pretrained_cfg[name]).view(1, 3, 1, 1))
+        stem = self.adapter.prepare(backbone, config)
         self.stems = nn.ModuleDict({modality: copy.deepcopy(stem) for modality in MODALITIES})
 
-    def forward(self, batch: Batch, groups: int = 1, fused: bool = False) -> Tensor:
-        """With `groups`, each modality has as many images, and batch norm sees them in parts."""
+    def forward(self, batch: ImagesByModality, groups: int = 1, fused: bool = False) -> Tensor:
+        """Return (n, width). In training, each modality has as many images, and they form
+        `groups` for ghost batch norm, which is `fused` if asked."""
         if not self.training:
             return self.pool(self.streams(batch))
-        with (grouped := GroupedNorm(groups, fused)):
-            parts = zip(*(stream.chunk(groups) for stream in self.streams(batch)), strict=True)
-            pooled = self.pool([part for group in parts for part in group], grouped)
+        with GhostBatchNorm(groups, fused) as norm:
+            # Lay each group's modalities side by side, so that its statistics cover both.
+            by_group = zip(*(stream.chunk(groups) for stream in self.streams(batch)), strict=True)
+            pooled = self.pool([part for group in by_group for part in group], norm)
         if groups == 1:
             return pooled
         return pooled.unflatten(0, (groups, len(batch), -1)).transpose(0, 1).flatten(0, 2)
 
-    def streams(self, batch: Batch) -> list[Tensor]:
-        return [
-            self.stems[modality](
-                ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-            )
-            for modality, images in batch.items()
-        ]
+    def streams(self, batch: ImagesByModality) -> list[Tensor]:
+        """Pass each modality's images through its stem."""
+        streams = []
+        for modality, images in batch.items():
+            scaled = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+            streams.append(self.stems[modality](scaled))
+        return streams
 
-    def pool(self, streams: list[Tensor], grouped: GroupedNorm | None = None) -> Tensor:
-        maps = torch.cat(streams) if streams[1:] else streams[0]
-        if isinstance(self.backbone, ResNet):
-            maps = resnet.features(self.backbone, maps, grouped)
-        else:
-            maps = self.backbone.forward_features(maps)
-        if maps.ndim == 3:  # a transformer's tokens
-            rows = self.backbone.patch_embed.grid_size[0]
-            maps = maps[:, getattr(self.backbone, "num_prefix_tokens", 0) :]
-            maps = maps.unflatten(1, (rows, -1)).permute(0, 3, 1, 2)
-        elif getattr(self.backbone, "output_fmt", "NCHW") == "NHWC":
-            maps = maps.permute(0, 3, 1, 2)
+    def pool(self, streams: list[Tensor], norm: GhostBatchNorm | None = None) -> Tensor:
+        maps = torch.cat(streams) if len(streams) > 1 else streams[0]
+        maps = self.adapter.features(self.backbone, maps, norm)
         require(
             maps.shape[2] >= self.config.stripes,
             f"{self.config.backbone} leaves {maps.shape[2]} rows, too few for model.stripes="
             f"{self.config.stripes}. Lower it, or raise model.height.",
         )
-        # GeM needs the non-negative maps that a ResNet ends in; other backbones are averaged.
-        pool = stripe_gem if isinstance(self.backbone, ResNet) else stripe_mean
-        return pool(maps, self.config.stripes)
+        return self.adapter.pool(maps, self.config.stripes)
 
 
 class Network(nn.Module):
@@ -131,7 +103,7 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return self.neck.weight.device
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: ImagesByModality) -> Tensor:
         return self.finish(self.trunk(batch))
 
     def finish(self, pooled: Tensor) -> Tensor:
@@ -167,6 +139,15 @@ class Network(nn.Module):
     def keep_one_stem(self, modality: str) -> None:
         """For training on one modality: the other has no images to train a stem of its own."""
         self.trunk.stems.update(dict.fromkeys(MODALITIES, self.trunk.stems[modality]))
+
+    @torch.no_grad()
+    def folded(self, mixed: bool = True) -> Self:
+        """Return a quicker `self.eval()`, which is valid until the backbone's weights change."""
+        shared = {id(tensor): tensor for tensor in chain(self.parameters(), self.buffers())}
+        folded = copy.deepcopy(self, shared).eval()
+        trunk = folded.trunk
+        trunk.adapter.fold(trunk.backbone, trunk.stems, precision(self.device, mixed))
+        return folded
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the state on the CPU, laid out as safetensors needs."""

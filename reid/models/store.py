@@ -10,13 +10,13 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from cluster.errors import InputError, require
-from reid.config import TrainConfig, with_values
+from cluster.base.errors import InputError, require
+from reid.config import TrainConfig
 from reid.files import replacing, write_text
+from reid.methods.anfi.head import Head
 from reid.migration import FORMAT as SETTINGS_FORMAT
 from reid.migration import FORMAT_KEY, upgraded
-from reid.models.anfi import Head
-from reid.models.card import card
+from reid.models.card import Provenance, card
 from reid.models.network import Network
 from reid.models.weights import RANDOM, blank_network
 from reid.storage import local
@@ -25,7 +25,7 @@ FORMAT = 2  # format 1 is the same, but never has a projection
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 
 
-def save_model(folder: Path, network: Network, trained: Mapping[str, Any]) -> None:
+def save_model(folder: Path, network: Network, trained: Provenance) -> None:
     """Write a model. `trained` says on what and how, and comes back from `load_model`."""
     architecture = asdict(network.config)
     del architecture["weights"]  # where training started from, which may be a private path
@@ -42,7 +42,7 @@ def save_model(folder: Path, network: Network, trained: Mapping[str, Any]) -> No
     write_text(folder / _DESCRIPTION, json.dumps(description, indent=2) + "\n")
 
 
-def load_model(folder: str | Path) -> tuple[Network, dict[str, Any]]:
+def load_model(folder: str | Path) -> tuple[Network, Provenance]:
     """Read a model's folder, or the folder of the run that made it."""
     folder = local(folder)
     if (folder / "model" / _DESCRIPTION).is_file():
@@ -86,4 +86,4 @@ def _settings(description: Mapping[str, Any]) -> TrainConfig:
         "model": description["architecture"] | {"weights": RANDOM},
         "anfi": description.get("anfi") or {},
     }
-    return with_values(TrainConfig(), upgraded(stored))
+    return TrainConfig().with_values(upgraded(stored))

@@ -11,8 +11,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from cluster.errors import InputError, require
+from cluster.base.errors import InputError, require
 from reid.config import ModelConfig
+from reid.models.backbones.adapter import TimmModel
 from reid.models.network import Network
 
 IMAGENET, RANDOM = "imagenet", "random"
@@ -31,7 +32,7 @@ def blank_network(config: ModelConfig) -> Network:
 def pretrained_network(config: ModelConfig, seed: int) -> Network:
     """A network to start training from: ImageNet's weights, a file's, or random ones if asked."""
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)  # the CPU's alone
         if config.weights == RANDOM:
             return blank_network(config)
         file = _download(config.backbone) if config.weights == IMAGENET else Path(config.weights)
@@ -52,7 +53,7 @@ def pretrained_network(config: ModelConfig, seed: int) -> Network:
         return Network(backbone, config)
 
 
-def _fill(backbone: Any, state: dict[str, Tensor]) -> None:
+def _fill(backbone: TimmModel, state: dict[str, Tensor]) -> None:
     """Load every weight or fail. timm's own loader lets missing ones stay random."""
     if convert := getattr(inspect.getmodule(backbone), "checkpoint_filter_fn", None):
         state = convert(state, backbone)  # resamples a transformer's positions, for one

@@ -3,32 +3,34 @@
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
+from cluster.base.arrays import Floats
+from cluster.base.errors import require_counts
 from cluster.labels import first
 from cluster.neighbours import nearest
 from cluster.shortlist import Neighbours
-from cluster.vectors import Floats
-from reid.ranking.common import Distances, Images, cosine_distances, listed, require_counts
+from reid.ranking.cosine import cosine_distances
+from reid.ranking.graphs import listed
+from reid.ranking.inputs import Candidates, Scorer
 
 
-def aim(images: Images, *, k1: int = 8, k2: int = 2) -> Distances:
-    """Minus the cosine, less the agreement between the two images' `k1` best gallery matches."""
+def aim(gallery: Candidates, *, k1: int = 8, k2: int = 2) -> Scorer:
+    """Rank by minus the cosine, less the agreement of the two images' `k1` best gallery matches."""
     require_counts(k1=k1, k2=k2)
-    count = len(images.gallery)
+    count = len(gallery.rows)
 
     def affinities(found: Neighbours) -> csr_array:
         return listed(found.indices, found.cosines, count)
 
-    among = nearest(images.gallery, k=max(k1, k2))
+    among = nearest(gallery.rows, k=max(k1, k2))
     closest = first(among, k2).indices
     averaging = listed(closest, np.ones(closest.shape, np.float32), count)
-    gallery = _unit(averaging @ affinities(first(among, k1))).T.tocsr()
-    query = _unit(affinities(nearest(images.query, images.gallery, k=k1)))
-    plain = cosine_distances(images.query, images.gallery)
+    theirs = _unit(averaging @ affinities(first(among, k1))).T.tocsr()
 
-    def distances(rows: slice) -> Floats:
-        return plain(rows) - 1 - (query[rows] @ gallery).toarray()
+    def score(queries: Floats) -> Floats:
+        agreement = _unit(affinities(gallery.searchable.nearest(queries, k1))) @ theirs
+        return cosine_distances(queries, gallery.rows) - 1 - agreement.toarray()
 
-    return distances
+    return score
 
 
 def _unit(rows: csr_array) -> csr_array:

@@ -5,15 +5,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from cluster.errors import require
+from cluster.base.arrays import Floats, Ints, as_tensor
+from cluster.base.errors import require, require_counts
+from cluster.base.slices import slices
+from cluster.base.vectors import unit_rows
 from cluster.neighbours import Searchable, nearest
-from cluster.shards import blocks
 from cluster.shortlist import Neighbours
-from cluster.vectors import Floats, Ints, as_tensor, unit_rows
-from reid.config import AnfiConfig
-from reid.models.anfi import Head, Lists, relate
-from reid.ranking.common import Distances, Images, cosine_distances, require_counts
-from reid.ranking.structure import Blocks
+from reid.methods.anfi.head import Head, Lists, relate
+from reid.methods.anfi.settings import AnfiConfig
+from reid.methods.default.blocks import Blocks
+from reid.ranking.cosine import cosine_distances
+from reid.ranking.inputs import Candidates, Scorer
 
 _LARGEST_K = 64  # the overlaps cost k squared for each image
 
@@ -27,15 +29,15 @@ class Mixed(NamedTuple):
 
 
 def anfi(
-    images: Images,
+    gallery: Candidates,
     *,
     head: Head | None = None,
     k: int | None = None,
     tau: float | None = None,
     discrepancy: bool = True,
     damping: bool = True,
-) -> Distances:
-    """Adaptive neighbour feature interaction (arXiv 2607.25407), as reconstructed.
+) -> Scorer:
+    """Rank by adaptive neighbour feature interaction (arXiv 2607.25407), as reconstructed.
 
     Args:
         head: A model's `Embedder.head`, or `reid.fit_anfi`'s result. If None, w is a constant.
@@ -43,10 +45,10 @@ def anfi(
             per block: 1, which is plain cosine, if it has no blocks.
         tau: By default, the one that the head was trained with.
         discrepancy: If False, affinity alone.
-        damping: Our addition. If False, embeddings are mixed as they are, as in the paper.
+        damping: Whether to apply the blocks' WCCN first. The paper does not.
     """
-    mixer = Mixer(images.blocks, head, k, tau, discrepancy, damping)
-    return cosine_distances(mixer.mix(images.query).features, mixer.gallery.features)
+    mixer = Mixer(gallery.blocks, head, k, tau, discrepancy, damping)
+    return lambda queries: cosine_distances(mixer.mix(queries).features, mixer.gallery.features)
 
 
 class Mixer:
@@ -73,26 +75,26 @@ class Mixer:
         self._tau = tau or self._head.config.tau
         k = k or self._head.config.k
         self._k = min(k or min(round(count / len(gallery.sizes)), _LARGEST_K), count)
-        self._damp = gallery.damping if damping else unit_rows
-        self._rows = gallery.damped_rows if damping else gallery.rows
+        self._whiten = gallery.wccn if damping else unit_rows
+        self._rows = gallery.whitened_rows if damping else gallery.rows
         found = gallery.neighbours(self._k) if damping else nearest(self._rows, k=self._k)
         self._lists = self._itself_first(found, 0)
-        self._nodes, self._searchable = as_tensor(self._rows), Searchable(self._rows)
-        self.gallery = self._mix(self._nodes, self._lists)
+        self._tensor, self._searchable = as_tensor(self._rows), Searchable(self._rows)
+        self.gallery = self._mix(self._tensor, self._lists)
 
     def mix(self, queries: Floats) -> Mixed:
-        rows = self._damp(queries)
+        rows = self._whiten(queries)
         lists = self._itself_first(self._searchable.nearest(rows, self._k), len(self._rows))
         return self._mix(as_tensor(rows), lists)
 
     @torch.no_grad()
     def _mix(self, rows: torch.Tensor, lists: Lists) -> Mixed:
         features, w = torch.empty_like(rows), torch.empty(len(rows), 1)
-        for part in blocks(slice(0, len(rows)), 4096):
+        for part in slices(len(rows), 4096):
             own = Lists(lists.indices[part], lists.cosines[part])
             relations = relate(own, self._lists, self._tau, self._head.config.sign)
-            near, away = relations.features(rows[part], self._nodes)
-            features[part], w[part] = self._head(near, away, relations, self._discrepancy)
+            both = relations.features(rows[part], self._tensor)
+            features[part], w[part] = self._head(*both, relations, self._discrepancy)
         return Mixed(features.numpy(), w.numpy()[:, 0], lists.indices.numpy())
 
     def _itself_first(self, found: Neighbours, start: int) -> Lists:

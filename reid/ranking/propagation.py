@@ -3,20 +3,16 @@
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from cluster.errors import require
-from cluster.neighbours import nearest, search_by_group
-from cluster.shards import blocks
-from cluster.vectors import Floats, Ints, normalised
-from reid.ranking.common import (
-    Distances,
-    Images,
-    cosine_distances,
-    listed,
-    require_counts,
-    within,
-)
+from cluster.base.arrays import Floats, Ints
+from cluster.base.errors import require, require_counts
+from cluster.base.slices import slices
+from cluster.base.vectors import normalised
+from cluster.neighbours import nearest, search_by_camera
+from reid.ranking.cosine import cosine_distances
+from reid.ranking.graphs import listed, within
+from reid.ranking.inputs import Images, SliceScorer
 
-_BLOCK = 8192
+_ROWS_AT_ONCE = 8192
 
 
 def gcr(
@@ -27,7 +23,7 @@ def gcr(
     beta: float = 0.2,
     share: float = 0.3,
     rounds: int = 3,
-) -> Distances:
+) -> SliceScorer:
     """Graph convolution re-ranking (Zhang et al., TMM 2023), with its Market-1501 settings.
 
     Args:
@@ -36,21 +32,21 @@ def gcr(
     require_counts(k1=k1, k2=k2, rounds=rounds)
     require(beta > 0 and 0 <= share <= 1, "gcr needs beta above 0, and share from 0 to 1.")
     camera, queries = images.cameras("gcr"), len(images.query)
-    rows = _whiten(np.concatenate([images.query, images.gallery]), camera, queries)
+    rows = _whiten(np.concatenate([images.query, images.gallery.rows]), camera, queries)
     own = np.arange(len(rows), dtype=np.int32)[:, None]
     for _ in range(rounds):
-        indices, distances = search_by_group(rows, camera, k2, within=False)
+        indices, distances = search_by_camera(rows, camera, k2, within=False)
         across = np.hstack([own, indices[:, :-1]]), np.pad(distances[:, :-1], ((0, 0), (1, 0)))
         near, far = (
             _balanced(listed(ids, np.exp(-apart / (2 * beta)), len(rows)))
             for ids, apart in (nearest(rows, k=k1), across)
         )
         rows = normalised(((1 - share) * near + share * far) @ rows)
-    return cosine_distances(rows[:queries], rows[queries:])
+    return lambda part: cosine_distances(rows[part], rows[queries:])
 
 
 def _whiten(rows: Floats, camera: Ints, queries: int) -> Floats:
-    """In place, take off each camera's mean and damp its main directions, as its gallery shows."""
+    """In place, take off each camera's mean and shrink its main directions in the gallery."""
     for name in np.unique(camera[queries:]):
         members = np.flatnonzero(camera == name)
         known = rows[members[members >= queries]]
@@ -59,15 +55,15 @@ def _whiten(rows: Floats, camera: Ints, queries: int) -> Floats:
         mean *= 1 if (known != known[0]).any() else 0.999
         if len(known) < known.shape[1]:  # Woodbury: invert the smaller of the two Gram matrices
             inner = np.linalg.solve(known @ known.T + ridge * np.eye(len(known), dtype="f"), known)
-            damping = np.eye(known.shape[1], dtype="f") - known.T @ inner
+            whitening = np.eye(known.shape[1], dtype="f") - known.T @ inner
         else:
-            damping = np.linalg.inv(known.T @ known / ridge + np.eye(known.shape[1], dtype="f"))
-        for part in blocks(slice(0, len(members)), _BLOCK):
-            rows[members[part]] = normalised((rows[members[part]] - mean) @ damping)
+            whitening = np.linalg.inv(known.T @ known / ridge + np.eye(known.shape[1], dtype="f"))
+        for part in slices(len(members), _ROWS_AT_ONCE):
+            rows[members[part]] = normalised((rows[members[part]] - mean) @ whitening)
     return rows
 
 
-def cheb_gr(images: Images, *, lam: float = 3.5, beta: float = 0.3, rounds: int = 2) -> Distances:
+def cheb_gr(images: Images, *, lam: float = 3.5, beta: float = 0.3, rounds: int = 2) -> SliceScorer:
     """Cheb-GR (Yang et al., CVPR 2025): neighbours are `lam` deviations nearer than the mean."""
     require_counts(rounds=rounds)
     require(beta > 0 and lam > 0, "cheb_gr needs lam and beta above 0.")
@@ -76,12 +72,12 @@ def cheb_gr(images: Images, *, lam: float = 3.5, beta: float = 0.3, rounds: int 
         graph = within(rows, None, _chebyshev_radii(rows, lam), "Raise lam.")
         graph.data = np.exp(-graph.data / beta)
         rows = normalised(_balanced(graph) @ rows)
-    return cosine_distances(rows[:queries], rows[queries:])
+    return lambda part: cosine_distances(rows[part], rows[queries:])
 
 
 def _chebyshev_radii(rows: Floats, lam: float) -> Floats:
     """Each row's mean distance less `lam` deviations, from moments instead of all the pairs."""
-    mean, parts = rows.mean(axis=0), blocks(slice(0, len(rows)), _BLOCK)
+    mean, parts = rows.mean(axis=0), slices(len(rows), _ROWS_AT_ONCE)
     scatter = sum((centred := rows[part] - mean).T @ centred for part in parts) / (len(rows) - 1)
     variance = np.concatenate([np.einsum("ij,ij->i", rows[p] @ scatter, rows[p]) for p in parts])
     return (2 - 2 * rows @ mean - 2 * lam * np.sqrt(variance.clip(0))).clip(0)

@@ -3,17 +3,18 @@
 import numpy as np
 
 from cluster import jaccard
-from cluster.errors import require
+from cluster.base.arrays import Floats, Ints
+from cluster.base.errors import require, require_counts
+from cluster.base.slices import slices
 from cluster.labels import first
-from cluster.neighbours import nearest, search_by_group
-from cluster.shards import blocks
+from cluster.neighbours import nearest, search_by_camera
 from cluster.shortlist import Neighbours
 from cluster.sparse import Rows, transpose
-from cluster.vectors import Floats, Ints
-from reid.ranking.common import Distances, Images, cosine_distances, require_counts
+from reid.ranking.cosine import cosine_distances
+from reid.ranking.inputs import Images, SliceScorer
 
 
-def k_reciprocal(images: Images, *, k1: int = 20, k2: int = 6, lam: float = 0.3) -> Distances:
+def k_reciprocal(images: Images, *, k1: int = 20, k2: int = 6, lam: float = 0.3) -> SliceScorer:
     """Zhong et al., CVPR 2017, as torchreid runs it. `lam` weighs the original distance."""
     require_counts(k1=k1, k2=k2)
     rows = images.together()
@@ -32,14 +33,14 @@ def ca_jaccard(
     k2_intra: int = 2,
     k2_inter: int = 4,
     lam: float = 0.3,
-) -> Distances:
+) -> SliceScorer:
     """Chen et al., CVPR 2024: neighbours from a row's own camera and from the others, apart."""
     require_counts(k1_intra=k1_intra, k1_inter=k1_inter, k2_intra=k2_intra, k2_inter=k2_inter)
     camera, rows = images.cameras("ca_jaccard"), images.together()
     own, width = np.arange(len(rows), dtype=np.int32)[:, None], k1_intra + k1_inter + 2
     parts = []
     for within, k1, k2 in ((True, k1_intra, k2_intra), (False, k1_inter, k2_inter)):
-        found = search_by_group(rows, camera, max(k1 + 1, k2), within=within)
+        found = search_by_camera(rows, camera, max(k1 + 1, k2), within=within)
         # Where a camera has too few images, the row itself fills the list, as no neighbour.
         indices = np.where(found.indices < 0, own, found.indices)
         ranks = jaccard.reverse_ranks(np.ascontiguousarray(indices[:, : k1 + 1]))
@@ -54,26 +55,29 @@ def ca_jaccard(
 
 def _farthest(rows: Floats) -> Floats:
     """Each row's greatest squared distance: the farthest row is the nearest to its opposite."""
-    parts = [nearest(-rows[part], rows, k=1) for part in blocks(slice(0, len(rows)), 32768)]
+    parts = [nearest(-rows[part], rows, k=1) for part in slices(len(rows), 32768)]
     return (4 - Neighbours.stack(parts).distances[:, 0]).clip(1e-6)
 
 
 def _blend(
     images: Images, weights: Rows, smoothing: Ints, farthest: Floats, lam: float
-) -> Distances:
+) -> SliceScorer:
     require(0 <= lam <= 1, f"lam must be from 0 to 1, not {lam}.")
     weights = jaccard.smooth(weights, smoothing, np.ones(len(smoothing), bool))
-    index, plain = transpose(weights), cosine_distances(images.query, images.gallery)
+    index = transpose(weights)
 
     def distances(rows: slice) -> Floats:
-        block = plain(rows)
-        block *= 2 * lam**0.5 / farthest[rows, None]
-        np.square(block, out=block)
-        block += 1 - lam
+        matrix = cosine_distances(images.query[rows], images.gallery.rows)
+        matrix *= 2 * lam**0.5 / farthest[rows, None]
+        np.square(matrix, out=matrix)
+        matrix += 1 - lam
         starts, columns, values = jaccard.near_later_rows(rows, weights, index, 1.0)
-        row, column = np.repeat(np.arange(len(block)), np.diff(starts)), columns - len(images.query)
+        row, column = (
+            np.repeat(np.arange(len(matrix)), np.diff(starts)),
+            columns - len(images.query),
+        )
         edge = column >= 0
-        block[row[edge], column[edge]] -= (1 - lam) * (1 - values[edge])
-        return block
+        matrix[row[edge], column[edge]] -= (1 - lam) * (1 - values[edge])
+        return matrix
 
     return distances

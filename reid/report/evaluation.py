@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cluster.vectors import Ints
-from reid.evaluation.evaluate import Evaluation
+from cluster.base.arrays import Ints
+from reid.evaluation.bench import Evaluation
 from reid.evaluation.tables import ranker_label, score_table
-from reid.ranking import rank
+from reid.ranking.api import rank
 from reid.report.insights import insights
 from reid.report.page import Picture, Strip, chart, thumbnail, write_page
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from cluster.vectors import numbered
-from reid.evaluation.evaluate import Evaluation
+from cluster.base.arrays import numbered
+from reid.evaluation.bench import Evaluation
 from reid.evaluation.tables import ranker_label
-from reid.ranking import RANKERS, checked_images
 from reid.ranking.anfi import Mixed, Mixer
+from reid.ranking.inputs import Images
+from reid.ranking.registry import RANKERS
 from reid.report.page import Picture, chart
 
 _KS = (2, 4, 8, 16, 32)
@@ -26,8 +27,8 @@ def insights(evaluation: Evaluation) -> list[Picture]:
                 maps = [100 * bench.score(trial, setting.protocol, ranker, **t).map for t in tries]
                 axes.plot(_KS, maps, marker=".", label=f"{ranker_label(ranker)} ({name})")
     if "anfi" in evaluation.results:
-        images = checked_images(**bench.arguments(trial))
-        mixer = Mixer(images.blocks, **options["anfi"])
+        images = Images.checked(**bench.arguments(trial))
+        mixer = Mixer(images.gallery.blocks, **options["anfi"])
         mixed = Mixed._make(
             map(np.concatenate, zip(mixer.gallery, mixer.mix(images.query), strict=True))
         )
@@ -42,9 +43,9 @@ def _weights(charts: list[Picture], mixed: Mixed, person: np.ndarray, gallery: i
     noise = (person[mixed.neighbours] != person[:, None]).mean(axis=1)
     with chart(charts, "Learned w against true noise", "share of wrong neighbours", "w") as axes:
         for name, rows in (("gallery", slice(gallery)), ("queries", slice(gallery, None))):
-            levels, group = np.unique(noise[rows].round(1), return_inverse=True)
+            levels, level = np.unique(noise[rows].round(1), return_inverse=True)
             axes.plot(
-                levels, np.bincount(group, mixed.w[rows]) / np.bincount(group), ".-", label=name
+                levels, np.bincount(level, mixed.w[rows]) / np.bincount(level), ".-", label=name
             )
         axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
         axes.set_xticks([0, 0.25, 0.5, 0.75, 1])

@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from reid.config import TrainConfig
-from reid.data.table import INFRARED, MODALITIES, VISIBLE, Dataset
-from reid.evaluation.evaluate import Evaluation
+from reid.data.schema import INFRARED, MODALITIES, VISIBLE
+from reid.data.table import Dataset
+from reid.evaluation.bench import Evaluation
 from reid.evaluation.tables import score_table
 from reid.migration import as_yaml
 from reid.models.embedder import Embedder
-from reid.ranking import rank
+from reid.ranking.api import rank
 from reid.report.evaluation import ranked_strips
 from reid.report.page import Picture, Strip, chart, thumbnail, write_page
 

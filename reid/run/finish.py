@@ -3,10 +3,14 @@
 import numpy as np
 import torch
 
-from cluster.vectors import Floats, Ints, unit_rows
-from reid.models.embedder import Embedder, batch_size
+from cluster.base.arrays import Floats, Ints
+from cluster.base.slices import stride
+from cluster.base.vectors import unit_rows
+from reid.data.schema import MODALITIES
+from reid.methods.anfi.fitting import fit_head
+from reid.models.embedder import Embedder
+from reid.models.inference import batch_size
 from reid.models.projection import principal_axes
-from reid.ranking.anfi_fit import fit_head
 from reid.run.prepare import Prepared
 from reid.training.checkpoint import Checkpoint
 
@@ -38,12 +42,12 @@ def finish_model(run: Prepared, state: Checkpoint) -> Embedder:
 def _sample(run: Prepared, state: Checkpoint) -> tuple[Floats, Ints, Ints]:
     """The images of some whole blocks: their embeddings, blocks, and modalities' numbers."""
     embedder, network, parts = Embedder(run.network), run.network, []
-    stride = -(-sum(map(len, run.images.values())) // _SAMPLED_IMAGES)
-    for side, (modality, images) in enumerate(run.images.items()):
+    step = stride(sum(map(len, run.images.values())), _SAMPLED_IMAGES)
+    for modality, images in run.images.items():
         block = state.chosen_labels[f"{modality}.block"].numpy()
-        rows = np.flatnonzero((block >= 0) & (block % stride == 0))
+        rows = np.flatnonzero((block >= 0) & (block % step == 0))
         batches = images.batches(rows, batch_size(network), network.device)
         embeddings = embedder.embed_tensors(batches, len(rows), modality)
-        parts.append((embeddings, block[rows], np.full(len(rows), side)))
+        parts.append((embeddings, block[rows], np.full(len(rows), MODALITIES.index(modality))))
     embeddings, block, sides = map(np.concatenate, zip(*parts, strict=True))
     return embeddings, block, sides

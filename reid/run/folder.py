@@ -11,16 +11,21 @@ from pathlib import Path
 
 from tensorboardX import SummaryWriter
 
-from cluster.errors import InputError, require
+from cluster.base.errors import InputError, require
 from reid.config import TrainConfig
 from reid.files import locked, write_text
 from reid.migration import FORMAT, as_yaml, differences, format_of, read_settings
 from reid.storage import Mirror, as_uri
-from reid.training.checkpoint import Checkpoint, TornError
+from reid.training.checkpoint import Checkpoint, EpochRecord, IncompleteError
 
 logger = logging.getLogger(__name__)
 
-_KEPT_CHECKPOINTS = 2
+KEPT_CHECKPOINTS = 2
+
+
+def checkpoint_name(epoch: int) -> str:
+    """Return where a checkpoint lies within its run's folder."""
+    return f"checkpoints/epoch-{epoch:04d}"
 
 
 class RunFolder:
@@ -49,14 +54,18 @@ class RunFolder:
             mirror.pull({path.name for path in folder._own() if path != folder.sample})
             return folder
         if config.output is not None:
-            return cls(lasting(Path(config.output)))
-        runs, name = lasting(Path("runs")), Path(config.data.root or "sample").stem
+            return cls(durable_path(Path(config.output)))
+        runs, name = durable_path(Path("runs")), Path(config.data.root or "sample").stem
         # An earlier release hashed other settings, and so named the same run otherwise.
         for file in sorted(runs.glob(f"{glob.escape(name)}-{'[0-9a-f]' * 8}/config.yaml")):
             with suppress(InputError):
                 if not differences(read_settings(file), config):
                     return cls(file.parent)
         return cls(runs / f"{name}-{hashlib.sha256(repr(config).encode()).hexdigest()[:8]}")
+
+    @property
+    def is_remote(self) -> bool:
+        return self._mirror is not None
 
     @property
     def finished(self) -> bool:
@@ -76,22 +85,26 @@ class RunFolder:
             self._mirror.push(last=self.report)
 
     def save_checkpoint(self, state: Checkpoint) -> None:
-        """Also log its epoch to TensorBoard, and prune the older ones."""
-        state.save(self.checkpoints / f"epoch-{state.epoch:04d}")
-        kept = {f"epoch-{state.epoch - age:04d}" for age in range(_KEPT_CHECKPOINTS)}
-        for folder in [*self.checkpoints.glob("epoch-*"), *self.checkpoints.glob(".epoch-*")]:
-            if folder.name not in kept:
-                shutil.rmtree(folder)
-        with SummaryWriter(str(self.tensorboard), filename_suffix=f".{state.epoch:04d}") as log:
-            for name, value in state.history[-1].items():
-                log.add_scalar(name, value, state.epoch)
+        """Keep an epoch that was trained in this process."""
+        state.save(self.path / checkpoint_name(state.epoch))
+        self.note_epoch(state.history[-1])
+
+    def note_epoch(self, record: EpochRecord) -> None:
+        """Log a saved epoch to TensorBoard, prune the older checkpoints, and publish."""
+        epoch = int(record["epoch"])
+        for folder in self.checkpoints.glob("*epoch-*"):  # drafts too, which a kill may leave
+            if int(folder.name.split("-")[1].split(".")[0]) <= epoch - KEPT_CHECKPOINTS:
+                shutil.rmtree(folder, ignore_errors=True)
+        with SummaryWriter(str(self.tensorboard), filename_suffix=f".{epoch:04d}") as log:
+            for name, value in record.items():
+                log.add_scalar(name, value, epoch)
         self.publish()
 
     def latest_checkpoint(self) -> Checkpoint | None:
         for folder in sorted(self.checkpoints.glob("epoch-*"), reverse=True):
             try:
                 return Checkpoint.load(folder)
-            except TornError as error:
+            except IncompleteError as error:
                 logger.warning("%s. It is passed over.", error)
         return None
 
@@ -148,7 +161,7 @@ class RunFolder:
         )
 
 
-def lasting(path: Path) -> Path:
+def durable_path(path: Path) -> Path:
     """An absolute path that outlives this process.
 
     Under `ray job submit --working-dir`, the working folder is a copy that Ray deletes, so a

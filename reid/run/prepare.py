@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cluster.errors import require
+from cluster.base.errors import require
 from reid.config import TrainConfig
 from reid.data import sample
 from reid.data.cache import CachedImages, cache_images
@@ -15,7 +15,7 @@ from reid.data.names import path_text
 from reid.data.readers import read_dataset
 from reid.data.selection import training_rows
 from reid.data.table import Dataset
-from reid.models.anfi import Head
+from reid.methods.anfi.head import Head
 from reid.models.network import Network
 from reid.models.store import load_model
 from reid.models.weights import IMAGENET, RANDOM, pretrained_network

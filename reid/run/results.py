@@ -11,14 +11,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from cluster.errors import InputError
+from cluster.base.errors import InputError
 from reid.config import TrainConfig
 from reid.data.table import Dataset
-from reid.evaluation.evaluate import DEFAULT_RANKERS, Bench, Evaluation, compare
+from reid.evaluation.bench import DEFAULT_RANKERS, Bench, Evaluation, compare
 from reid.evaluation.protocols import settings
 from reid.files import replacing, write_text
-from reid.models.embedder import Embedder, batch_size
+from reid.models.embedder import Embedder
+from reid.models.inference import batch_size
 from reid.progress import Progress, silent
+from reid.ranking.registry import settings_in
 from reid.report.training import write_training_report
 from reid.run.finish import finish_model
 from reid.run.prepare import Prepared, starting_network
@@ -97,7 +99,7 @@ def test_scores(
     progress: Progress,
 ) -> Evaluation | None:
     """Score on the test split, if there is a labelled one."""
-    test, options = dataset.for_testing(), config.ranker_options()
+    test, options = dataset.for_testing(), settings_in(config)
     if not (dataset.has("split") and test.has_any("person")):
         return None
     options["anfi"]["head"] = embedder.head

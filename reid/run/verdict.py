@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reid.config import TrainConfig
-from reid.training.checkpoint import Record
+from reid.training.checkpoint import EpochRecord
 
 _LEAST_MAP_GAIN, _LEAST_QUALITY_GAIN = 1.0, 0.05
 _LEAST_RECURRENCE, _MOST_ALONE, _LEAST_MATCHED = 0.75, 0.5, 0.5
@@ -21,15 +21,17 @@ class Verdict(NamedTuple):
 
 def judge(
     config: TrainConfig,
-    history: Sequence[Record],
+    history: Sequence[EpochRecord],
     epoch: int,
     images: Mapping[str, int],
     test_maps: tuple[float, float] | None,
 ) -> Verdict:
-    """Args:
-    epoch: The one that became the model.
-    images: Their number, by modality.
-    test_maps: Before and after training, in percent, if there is a labelled test split.
+    """Say whether a run learnt, and what held it back.
+
+    Args:
+        epoch: The one that became the model.
+        images: Their number, by modality.
+        test_maps: Before and after training, in percent, if there is a labelled test split.
     """
     if test_maps:
         before, after = test_maps
@@ -54,7 +56,10 @@ def judge(
 
 
 def _causes(
-    config: TrainConfig, history: Sequence[Record], chosen: Record, images: Mapping[str, int]
+    config: TrainConfig,
+    history: Sequence[EpochRecord],
+    chosen: EpochRecord,
+    images: Mapping[str, int],
 ) -> list[str]:
     causes = []
     for modality, count in images.items():

@@ -9,18 +9,18 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from cluster.errors import InputError
+from cluster.base.errors import InputError
 from reid.files import replacing
 
 FORMAT = 1
 _PARTS = ("weights", "optimiser", "chosen_weights", "chosen_labels")
 _PROGRESS = "progress.json"
 
-Record = dict[str, float]
+EpochRecord = dict[str, float]
 """One epoch's row of history.parquet. Epoch 0 describes the network before training."""
 
 
-class TornError(InputError):
+class IncompleteError(InputError):
     """A checkpoint was not written, or not copied, to its end."""
 
 
@@ -35,7 +35,7 @@ class Checkpoint:
             and its `<modality>.representative` for each cluster.
     """
 
-    history: list[Record]
+    history: list[EpochRecord]
     chosen_epoch: int
     weights: dict[str, Tensor]
     optimiser: dict[str, Tensor]
@@ -64,5 +64,5 @@ class Checkpoint:
                 parts = {part: load_file(folder / f"{part}.safetensors") for part in _PARTS}
                 return cls(progress["history"], progress["chosen_epoch"], **parts)
         except (FileNotFoundError, ValueError, KeyError, SafetensorError) as error:
-            raise TornError(f"Cannot read the checkpoint in {folder}: {error}") from error
+            raise IncompleteError(f"Cannot read the checkpoint in {folder}: {error}") from error
         raise InputError(f"{folder} has format {progress['format']}; this release reads {FORMAT}.")

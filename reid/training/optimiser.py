@@ -1,13 +1,13 @@
 """The optimiser and its schedule."""
 
-import re
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
 from reid.config import OptimiserConfig
-from reid.models.network import Network, mixed_precision, snapshot
+from reid.models.network import Network, snapshot
+from reid.models.precision import mixed_precision
 
 _WARM_UP = 0.15
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's quintic (Jordan et al., 2024)
@@ -19,15 +19,15 @@ class Optimiser:
     def __init__(self, network: Network, config: OptimiserConfig, epochs: int) -> None:
         self._config, self._epochs, self._network = config, epochs, network
         self._momenta: dict[nn.Parameter, Tensor] = {}
+        adapter = network.trunk.adapter
         groups: dict[tuple[float, float], list[nn.Parameter]] = {}
         for name, weight in network.named_parameters():
             pretrained = name.startswith("trunk.") and "non_local" not in name
-            hidden = pretrained and not re.search("stem|embed|token", name) and weight.ndim > 1
-            if config.muon_lr and hidden and weight[0].numel() >= 64:
+            if config.muon_lr and pretrained and adapter.is_hidden_matrix(name, weight):
                 self._momenta[weight] = torch.zeros_like(weight)
             elif weight.requires_grad:
                 peak = config.lr * (config.pretrained_share if pretrained else 1)
-                decay = config.weight_decay if weight.ndim > 1 else 0
+                decay = config.weight_decay if adapter.decays(name, weight) else 0
                 groups.setdefault((peak, decay), []).append(weight)
         listed = [{"params": p, "peak": peak, "weight_decay": d} for (peak, d), p in groups.items()]
         self._plain: torch.optim.Optimizer = (

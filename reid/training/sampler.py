@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cluster.vectors import Ints
+from cluster.base.arrays import Ints
 from reid.config import BatchConfig
-from reid.training.labelling import Clusters
+from reid.methods.labels import Clusters
 
 
-class BatchSampler:
+class PKSampler:
     """A PK sampler: it draws a few blocks, and images of each from every modality.
 
     A block's odds are the square root of its size, as the smallest are mostly fragments. Outliers

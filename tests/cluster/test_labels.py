@@ -15,11 +15,11 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 import cluster
 from benchmarks.synthetic import synthetic_features
 from cluster import approximate, labels
+from cluster.base.slices import split
+from cluster.base.vectors import unit_rows
 from cluster.jaccard import jaccard_graph
 from cluster.linkage import average_linkage
 from cluster.scale import silhouette
-from cluster.shards import split
-from cluster.vectors import unit_rows
 
 
 def in_parts(parts):

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 import cluster
 from benchmarks.synthetic import synthetic_features
 from cluster import accelerator, neighbours
+from cluster.base.vectors import unit_rows
 from cluster.labels import nearest_rows
 from cluster.shards import one_shard
-from cluster.vectors import unit_rows
 
 PRECISIONS = [torch.int8, torch.bfloat16, torch.float16, torch.float32]
 
@@ -68,7 +68,7 @@ def test_the_accelerator_route_on_the_cpu(spread, monkeypatch):
 def test_search_by_group(within):
     rows, _, camera = synthetic_features(300, 16)
     distances = np.where((camera[:, None] == camera) == within, squared(rows, rows), np.inf)
-    assert_exact(neighbours.search_by_group(rows, camera, 9, within=within), distances, 9)
+    assert_exact(neighbours.search_by_camera(rows, camera, 9, within=within), distances, 9)
 
 
 @pytest.mark.parametrize(("for_camera", "for_hubs"), [(0.1, 0), (0, 0.5), (0.3, 0.5)])

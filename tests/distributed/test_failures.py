@@ -8,6 +8,7 @@ import pytest
 import ray
 
 import reid
+from distributed import training
 from distributed.worker import _described, _is_a_loss
 
 
@@ -17,6 +18,24 @@ def test_running_out_of_memory_is_not_retried(host, tiny, walkers, tmp_path):
     output = host.run("reid", "train", *settings, status=1)
     assert "ran out of memory" in output
     assert output.count("Training with 1 CPU worker") == 1
+
+
+def test_training_gives_up_after_six_losses_with_no_epoch_between(prepare, monkeypatch):
+    attempts = []
+
+    def fit(self, *plan):
+        attempts.append(plan)
+        if len(attempts) == 3:
+            yield {"epoch": 1}
+        raise ray.exceptions.ActorDiedError
+
+    monkeypatch.setattr(training, "check_workers", lambda config: None)
+    monkeypatch.setattr(training.runtime, "on_loopback", lambda: True)
+    monkeypatch.setattr(training.Workers, "wanted", lambda *given: None)
+    monkeypatch.setattr(training.Training, "_fit", fit)
+    with pytest.raises(training.TrainingError, match="6 times in a row"):
+        list(training.Training(prepare()).epochs())
+    assert len(attempts) == 2 + 6
 
 
 def test_a_bug_is_told_from_a_lost_process():

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from reid.cli.compose import compose
 from reid.run.prepare import prepared
 
-VICTIMS = "RayTrainWorker", "_Shard", "Mailbox", "TrainController", "raylet", "driver"
+VICTIMS = "RayTrainWorker", "_Shard", "_QueueActor", "TrainController", "raylet", "driver"
 SETTINGS = "epochs=20", "steps=12"
 
 

@@ -168,10 +168,12 @@ def test_a_growing_cluster_trains_tunes_and_deploys(nodes, tiny, walkers):
     assert "Training with 3 CPU worker(s)" in output
 
     study, gallery = head.home / "study", head.home / "gallery"
-    space = "space=training", "trials=2", "workers=3"
+    # That eps puts every image into one cluster, whose quality is 0.
+    space = "space=training", "space.lambda_ns=null", "space.clustering.eps=[0.99]", "search=grid"
+    space += "objective=label_free", "epochs=6", "workers=3"
     print(head.run(*submit, "tune", *settings, *space, f"output={study}"))
     statuses = pq.read_table(study / "trials.parquet")["status"].to_pylist()
-    assert statuses in (["done", "done"], ["done", "stopped"])
+    assert statuses == ["done", "stopped"]
 
     head.run("reid", "gallery", "add", "--gallery", gallery, "--model", study / "model", walkers)
     config = yaml.safe_load((REPOSITORY / "serve.yaml").read_text())

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import ray
+from ray.util.queue import Queue
 
 import cluster
 from benchmarks.synthetic import synthetic_features
 from cluster import matching
 from cluster.shards import one_shard
 from distributed import runtime
-from distributed.mailbox import NEWS, Mailbox
-from distributed.pool import Pool
+from distributed.machines import this_machine
+from distributed.pool import ROWS_PER_SHARD, Place, Pool, result_of
 
 
 def results(rows, shards=one_shard):
@@ -57,21 +57,20 @@ def workers(rows, shards):
 def main(folder):
     rows, found = synthetic_features(3000, 32, per_person=30).features, {}
     with runtime.connected():
-        parts, mailbox = [ray.put(rows[:1000]), ray.put(rows[1000:])], Mailbox.remote()
-        actors = Pool.start(0, size=4).actors
-        Pool(actors, mailbox=mailbox).run(
-            partial(cluster.pseudo_labels, exact=False), len(rows), parts
-        )
-        for size in (1, 2, 4):
-            pool = Pool(actors[:size], rows_per_shard=100)
-            assert pool.run(workers, len(rows), parts) == size
-            found[f"{size} shards"] = pool.run(results, len(rows), parts)
-        assert Pool(actors).run(workers, len(rows), parts) == 1  # too few rows to be worth sharing
+        places, events = [Place(this_machine(), 1)] * 3, Queue(actor_options={"num_cpus": 0})
+        sizes = [len(Pool.start(places, n).actors) for n in (100, 2 * ROWS_PER_SHARD)]
+        assert sizes == [1, 2]  # no more than the rows are worth
+        actors = Pool.start(places, 9 * ROWS_PER_SHARD, events).actors
+        result_of(Pool(actors).submit(partial(cluster.pseudo_labels, exact=False), rows))
+        assert "3000 rows" in events.get(timeout=10)[1]
+        for size in (1, 2, 3):
+            pool = Pool(actors[:size])
+            assert result_of(pool.submit(workers, rows)) == size
+            found[f"{size} shards"] = result_of(pool.submit(results, rows))
         for victim in ("peer", "leader"):
-            found[victim] = pool.run(with_a_death, len(rows), parts, victim, folder / victim)
+            found[victim] = result_of(pool.submit(with_a_death, rows, victim, folder / victim))
         with pytest.raises(cluster.InputError, match=r"^1 of 1 embeddings are all zero"):
-            pool.run(results, 1, [ray.put(np.zeros((1, 4)))])
-        assert "3000 rows" in ray.get(mailbox.collect.remote(NEWS))[0][1]
+            result_of(pool.submit(results, np.zeros((1, 4))))
     (folder / "found.json").write_text(json.dumps({"direct": results(rows), **found}))
 
 

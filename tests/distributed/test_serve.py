@@ -23,6 +23,7 @@ from playwright.sync_api import expect, sync_playwright
 import reid
 from reid.data.readers import read_dataset
 from reid.gallery.images import add_dataset
+from reid.ranking.registry import SERVED
 from tests.distributed.conftest import LOOPBACK, REPOSITORY, private_host, read_until
 
 pytestmark = pytest.mark.ray
@@ -75,7 +76,7 @@ def test_only_loopback_and_only_with_the_token(server):
                 assert answer.status_code == (200 if path in ("/", "/healthz") else 401)
 
 
-@pytest.mark.parametrize("ranker", ["block", "anfi", "cosine"])
+@pytest.mark.parametrize("ranker", SERVED)
 def test_http_answers_as_python_does(server, pictures, ranker):
     found = server.client.post("/v1/search", json=QUERY | {"ranker": ranker}).json()["results"]
     assert_same(found, server.gallery.search(QUERY["embeddings"], 20, ranker))

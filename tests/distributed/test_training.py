@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import signal
@@ -8,11 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import yaml
+from ray.train import Result
 from safetensors.torch import load_file
 
 from reid.cli.compose import compose
 from reid.run.prepare import prepared
-from reid.training.labelling import local_labeller
+from reid.training.labelling import local_labeller, sides_of
 from reid.training.loop import Loop
 from tests.distributed.conftest import LOOPBACK, REPOSITORY, read_until
 
@@ -47,6 +49,8 @@ def test_embedded_ray_is_silent_listens_on_loopback_and_leaves_nothing(
     assert [line for line in calls if not LOOPBACK.search(line) or "htons(53)" in line] == []
     assert len(listening) > 5
     assert [address for address in listening if not LOOPBACK.search(address)] == []
+    result = Result.from_path(str(tmp_path / "run"))  # as for any run of Ray Train's
+    assert (result.metrics["epoch"], Path(result.checkpoint.path).name) == (2, "epoch-0002")
     assert host.processes() == []
     assert not {".ray", "ray_bootstrap_config.yaml"} & {path.name for path in host.home.iterdir()}
 
@@ -73,7 +77,7 @@ def test_ctrl_c_and_a_killed_worker_change_nothing(host, tiny, walkers, tmp_path
     assert process.returncode == 0, rest
 
     with prepared(compose([*settings, f"output={tmp_path / 'plain'}"])) as run:
-        labeller = local_labeller(run.config, run.images)
+        labeller = local_labeller(run.config, sides_of(run.images, run.config))
         unbroken = Loop(run.config, run.network, run.images, labeller).run(lambda state: None)
     saved = load_file(tmp_path / "run" / "model" / "weights.safetensors")
     weights = {
@@ -92,6 +96,10 @@ def test_submitted_jobs_join_the_cluster_and_outlive_it(host, tiny, walkers, fin
     labels = Path(re.search(r"Labels: (\S+)", output)[1])
     assert labels.is_relative_to(host.home / "reid" / "runs")
     assert sum("gcs_server" in process.name() for process in host.processes()) == 1
+    runs = "http://127.0.0.1:8265/api/train/v2/runs/v1"
+    token = f"Authorization: Bearer {host.environment['RAY_AUTH_TOKEN']}"
+    (shown,) = json.loads(host.run("curl", "-s", "--noproxy", "*", "-H", token, runs))["train_runs"]
+    assert (shown["name"], shown["status"]) == (labels.parent.name, "FINISHED")
     assert pq.read_table(labels) == pq.read_table(finished.labels)
 
 
@@ -100,7 +108,8 @@ def test_the_cluster_file_passes_rays_schema():
 
     config = yaml.safe_load((REPOSITORY / "ray-cluster.yaml").read_text())
     validate_config(prepare_config(config))
-    assert config["available_node_types"]["gpu"]["resources"]["GPU"] == 1
+    assert set(config["file_mounts"].values()) == {"dist", "constraints.txt", "serve.yaml"}
+    assert config["provider"]["cache_stopped_nodes"] is False
 
 
 def test_the_serve_file_passes_rays_schema_and_stays_on_loopback():

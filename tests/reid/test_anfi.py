@@ -5,11 +5,11 @@ from torch.nn import functional as F
 
 import reid
 from benchmarks.synthetic import synthetic_features
-from reid.config import AnfiConfig
-from reid.losses.anfi import ideal_features
-from reid.models.anfi import Head, Lists, relate
-from reid.ranking import checked_images
+from reid.methods.anfi.head import Head, Lists, relate
+from reid.methods.anfi.losses import ideal_features
+from reid.methods.anfi.settings import AnfiConfig
 from reid.ranking.anfi import Mixer
+from reid.ranking.inputs import Images
 
 
 def dense(query, gallery, head, k):
@@ -54,7 +54,7 @@ def test_a_head_trained_alone_gives_noisier_neighbourhoods_more_discrepancy(labe
     rows, person, _ = synthetic_features(900, 32, per_person=12, cameras=(1,), noise=0.8)
     head = reid.fit_anfi(rows, person if labelled else None, lambda_rr=1, steps=300)
     rows, person, _ = synthetic_features(500, 32, per_person=5, cameras=(1,), noise=0.8, seed=1)
-    mixed = Mixer(checked_images(rows[400:], rows[:400]).blocks, head, k=5).gallery
+    mixed = Mixer(Images.checked(rows[400:], rows[:400]).gallery.blocks, head, k=5).gallery
     noise = (person[mixed.neighbours] != person[:400, None]).mean(axis=1)
     assert np.corrcoef(noise, mixed.w)[0, 1] > 0.3
 

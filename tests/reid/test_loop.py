@@ -2,6 +2,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -11,10 +12,16 @@ from cluster import InputError
 from cluster.scale import Clustering
 from reid.config import BatchConfig
 from reid.data.readers import read_dataset
+from reid.methods.default.quality import quality
+from reid.methods.labels import Side
 from reid.training.checkpoint import Checkpoint
-from reid.training.labelling import Known, cluster_side, join_sides, local_labeller, quality
+from reid.training.labelling import cluster_side, join_sides, local_labeller, sides_of
 from reid.training.optimiser import orthogonalise
-from reid.training.sampler import BatchSampler
+from reid.training.sampler import PKSampler
+
+
+def side_of(camera, **facts):
+    return Side("visible", pa.table({"camera": camera, **facts}))
 
 
 def ignore(state):
@@ -61,15 +68,15 @@ def test_fewer_clusters_than_a_batch_wants(prepare, make_loop, counts):
     def label(embeddings, hints):
         sides = {}
         for (modality, images), count in zip(run.images.items(), counts, strict=True):
-            forced = replace(images, person=np.arange(len(images)) % count)
+            forced = side_of(images.facts["camera"], person=np.arange(len(images)) % count)
             sides[modality] = cluster_side(embeddings[modality], forced, run.config, None)
         return join_sides(sides, run.config)
 
     loop = make_loop(run, label)
     record = loop.run(ignore).history[-1]
     assert record["blocks"] == min(counts)
-    assert np.isfinite(record["loss"])
-    sampler = BatchSampler(loop.label([])[0].sides, BatchConfig(8, 4))
+    assert (record["loss_ra"] > 0, record["loss_ma"] > 0) == (True, True)
+    sampler = PKSampler(loop.label([])[0].sides, BatchConfig(8, 4))
     assert [len(rows) for rows in sampler.draw(np.random.default_rng(0)).values()] == [32, 32]
 
 
@@ -100,20 +107,14 @@ def test_colours_part_people_whom_the_network_cannot(prepare):
         2
         * np.random.default_rng(1).standard_normal((len(images), 256))[np.arange(len(images)) // 2]
     )  # near copies, so that people seem to recur
-    known = Known(images.modality, images.camera, None, images.colours)
+    known = side_of(images.facts["camera"])._replace(colours=images.colours)
     with_colours, without = (
-        adjusted_rand_score(images.person, cluster_side(blind, one, run.config, None).found.labels)
+        adjusted_rand_score(
+            images.facts["person"], cluster_side(blind, one, run.config, None).found.labels
+        )
         for one in (known, known._replace(colours=None))
     )
     assert with_colours > without + 0.15
-
-
-@pytest.mark.parametrize(
-    ("device", "asked", "ours"),
-    [("cpu", "null", True), ("cuda", "null", False), ("cuda", "true", True)],
-)
-def test_a_gpu_gets_torchs_own_kernels_unless_asked(prepare, device, asked, ours):
-    assert prepare(f"optimiser.compile={asked}").config.optimiser.compiles_on(device) == ours
 
 
 def test_a_nan_loss_stops_before_it_is_saved(prepare, make_loop):
@@ -133,7 +134,7 @@ def test_a_nan_loss_stops_before_it_is_saved(prepare, make_loop):
 @pytest.mark.slow
 def test_the_model_is_the_epoch_of_best_quality(prepare, make_loop, select, chosen):
     run, states, scores = prepare("epochs=3", f"select={select}"), [], iter([0.9, 0.2, 0.5, 0.1])
-    real = local_labeller(run.config, run.images)
+    real = local_labeller(run.config, sides_of(run.images, run.config))
     loop = make_loop(run, lambda *given: replace(real(*given), quality=next(scores)))
     last = loop.run(states.append)
     assert last.chosen_epoch == chosen
@@ -145,8 +146,8 @@ def test_quality_notices_collapse(prepare):
 
     def score(people, noise):
         centres, sides = rng.standard_normal((people, 64)), []
-        for images in run.images.values():
-            unknown = Known(images.modality, np.zeros(480, int), None)
+        for _ in run.images:
+            unknown = side_of(np.zeros(480, int))
             rows = centres[np.arange(480) % people] + noise * rng.standard_normal((480, 64))
             sides.append(cluster_side(rows, unknown, run.config, None))
         return quality(sides)
@@ -157,7 +158,7 @@ def test_quality_notices_collapse(prepare):
     collapsed = Clustering(np.arange(480) % 3, 30, 0.6, silhouette=1.0)
     side = cluster_side(
         np.eye(3)[collapsed.labels],
-        Known("visible", np.zeros(480, int), collapsed.labels),
+        side_of(np.zeros(480, int), person=collapsed.labels),
         run.config,
         None,
     )
@@ -169,7 +170,9 @@ def test_supervised_training_uses_the_people_as_blocks(prepare, make_loop):
     labelling, record = make_loop(run).label([])
     assert record["blocks"] == 8
     for modality, side in labelling.sides.items():
-        np.testing.assert_array_equal(side.block[side.found.labels], run.images[modality].person)
+        np.testing.assert_array_equal(
+            side.block[side.found.labels], run.images[modality].facts["person"]
+        )
 
 
 @pytest.mark.parametrize("recipe", ["default", "qgm_br"])
@@ -177,7 +180,7 @@ def test_a_proxy_is_a_cluster_in_one_camera_but_for_the_papers_recipe(prepare, m
     run = prepare(f"recipe={recipe}")
     side = make_loop(run).label([])[0].sides["visible"]
     inside, proxies = side.found.labels >= 0, side.proxies
-    own, camera = proxies.labels[inside], run.images["visible"].camera[inside]
+    own, camera = proxies.labels[inside], np.array(run.images["visible"].facts["camera"])[inside]
     np.testing.assert_array_equal(proxies.cluster[own], side.found.labels[inside])
     np.testing.assert_array_equal(proxies.camera[own], camera * (recipe == "default"))
     assert len(proxies.centroids) == len(set(zip(proxies.cluster, proxies.camera, strict=True)))
@@ -224,5 +227,19 @@ def test_the_full_network_takes_steps(prepare, make_loop, recipe):
 @pytest.mark.slow
 def test_other_timm_backbones_train(prepare, make_loop, backbone):
     shape = ("model.height=96", "model.width=32", "model.stages=4", "model.stripes=3")
-    run = prepare(f"model.backbone={backbone}", *shape, "epochs=1")
-    assert np.isfinite(make_loop(run).run(ignore).history[-1]["loss"])
+    run = prepare(f"model.backbone={backbone}", *shape, "recipe=supervised", "epochs=1")
+    before, after = run.network.weights(), make_loop(run).run(ignore).weights
+    trainable = [name for name, w in run.network.named_parameters() if w.ndim > 1]
+    assert [name for name in trainable if torch.equal(before[name], after[name])] == []
+
+
+@pytest.mark.slow
+def test_a_run_goes_from_single_images_to_clusters_and_back(prepare, make_loop, monkeypatch):
+    recurrence = iter(np.repeat([0.0, 1.0, 0.0, 0.0], 2))
+    monkeypatch.setattr("cluster.recurrence.Recurrence.overall", lambda *given: next(recurrence))
+    states = []
+    history = make_loop(prepare("epochs=3")).run(states.append).history
+    assert ["loss_distil" in record for record in history[1:]] == [False, True, False]
+    stems = "trunk.stems.visible.0.weight", "trunk.stems.infrared.0.weight"
+    tied = [torch.allclose(*(state.weights[name] for name in stems)) for state in states]
+    assert tied == [True, False, True]

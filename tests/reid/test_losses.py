@@ -1,18 +1,22 @@
 import math
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
-from reid.config import AugmentConfig, Chances, LossConfig
-from reid.data.augment import Dice, augment
-from reid.losses.objective import Objective, Targets
-from reid.losses.proxy import across_cameras, distillation, within_camera
-from reid.losses.qgm import noise_suppression, pairwise_margin
+from reid.config import AugmentConfig, LossConfig, TrainConfig
+from reid.data.augment import Chances, RandomDraws, augment
+from reid.methods.default.losses import across_cameras, distillation, within_camera
+from reid.methods.labels import Proxies
+from reid.methods.qgm_br.losses import noise_suppression, pairwise_margin
 from reid.models.layers import NonLocal, stripe_gem, stripe_mean
+from reid.training.memory import Memory
+from reid.training.objective import LossInputs, losses
 
 
 def thrown(images):
-    return Dice.throw(len(images), slice(None), images.shape[2:], torch.Generator().manual_seed(1))
+    return RandomDraws(len(images), slice(None), images.shape[2:], torch.Generator().manual_seed(1))
 
 
 def at(*degrees):
@@ -34,33 +38,37 @@ def test_noise_suppression_takes_only_small_cosines():
     assert noise_suppression(torch.tensor([0.9]), 0.3) == 0
 
 
-def objective(**settings):
-    cluster, camera = torch.tensor([[0, 1], [0, 0]])
-    visible = Targets(at(0, 180), cluster, camera, at(0, 180), torch.tensor([0, 1]))
-    infrared = Targets(at(120, 60), cluster, camera, at(120, 60), torch.tensor([1, 0]))
-    return Objective(LossConfig(**settings), {"visible": visible, "infrared": infrared})
+def memory():
+    def side(rows, block):
+        proxies = Proxies(np.arange(2), rows.numpy(), np.arange(2), np.zeros(2, int))
+        return SimpleNamespace(proxies=proxies, nodes=rows.numpy(), block=np.array(block))
+
+    sides = {"visible": side(at(0, 180), [0, 1]), "infrared": side(at(120, 60), [1, 0])}
+    return Memory(sides, torch.device("cpu"))
 
 
-BATCH = (
-    {"visible": at(0), "infrared": at(150)},
-    dict.fromkeys(("visible", "infrared"), torch.tensor([0])),
-)
+BATCH = at(0, 150), torch.tensor([0, 2])
 
 
 def test_the_papers_total():
     weights = {"lambda_ma": 1, "lambda_ns": 0.4, "lambda_distil": 0, "lambda_block": 0}
-    terms = objective(temperature=1, mu=0.5, **weights)(*BATCH)
+    config = TrainConfig(loss=LossConfig(temperature=1, mu=0.5, **weights))
+    terms = losses(LossInputs(config, *BATCH, memory()))
     nce = (math.log(1 + math.exp(-2)) + math.log(1 + math.exp(-(0.75**0.5)))) / 2
-    assert terms["ra"] == pytest.approx(0.5 * nce)
-    assert terms["ma"] == pytest.approx((0.25 + 0) / 2)  # cosines 0.5 and 0.87 to matched nodes
-    assert terms["ns"] == pytest.approx((1 + 0.25 + 0.75 + 0) / 4)
-    assert terms["loss"] == pytest.approx(terms["ra"] + terms["ma"] + 0.4 * terms["ns"])
+    assert terms["loss_ra"] == pytest.approx(0.5 * nce)
+    assert terms["loss_ma"] == pytest.approx(
+        (0.25 + 0) / 2
+    )  # cosines 0.5 and 0.87 to matched nodes
+    assert terms["loss_ns"] == pytest.approx((1 + 0.25 + 0.75 + 0) / 4)
+    assert terms["loss"] == pytest.approx(
+        terms["loss_ra"] + terms["loss_ma"] + 0.4 * terms["loss_ns"]
+    )
 
 
 def test_memory_moves_only_for_clusters_in_the_batch():
-    one = objective(momentum=0.5)
-    one.remember(*BATCH)
-    torch.testing.assert_close(one.memory, at(0, 180, 135, 60))
+    one = memory()
+    one.update(*BATCH, momentum=0.5)
+    torch.testing.assert_close(one.proxies, at(0, 180, 135, 60))
 
 
 def test_another_cameras_proxies_are_no_rivals_within_a_camera():
@@ -101,7 +109,8 @@ def test_stripe_pooling():
 def test_augmentation_is_seeded_and_differs_by_image(modality, channels):
     images = torch.rand(1, channels, 24, 12).repeat(6, 1, 1, 1)
     first, again = (
-        augment(images, modality, AugmentConfig().suited(2, 0), *thrown(images)) for _ in range(2)
+        augment(images, modality, Chances.of(AugmentConfig(), 2, 0), thrown(images))
+        for _ in range(2)
     )
     assert first.shape == images.shape
     assert torch.equal(first, again)
@@ -109,23 +118,27 @@ def test_augmentation_is_seeded_and_differs_by_image(modality, channels):
 
 
 def test_augmentation_follows_the_data():
-    assert AugmentConfig().suited(1, 0) == Chances(erase=0.5, light=1)  # it keeps its colour
-    assert AugmentConfig(channels=0.2).suited(1, 1).channels == 0.2
-    assert [AugmentConfig().suited(2, share).polarity for share in (0, 0.5, 1)] == [0.5, 0.25, 0]
+    assert Chances.of(AugmentConfig(), 1, 0) == Chances(erase=0.5, light=1)  # it keeps its colour
+    assert Chances.of(AugmentConfig(channels=0.2), 1, 1).channels == 0.2
+    assert [Chances.of(AugmentConfig(), 2, share).polarity for share in (0, 0.5, 1)] == [
+        0.5,
+        0.25,
+        0,
+    ]
 
 
 def test_greyscale_is_luma():
     config = Chances(grey=1)
     red = torch.tensor([1.0, 0, 0]).view(1, 3, 1, 1).repeat(2, 1, 8, 4)
     torch.testing.assert_close(
-        augment(red, "visible", config, *thrown(red)), torch.full_like(red, 0.299)
+        augment(red, "visible", config, thrown(red)), torch.full_like(red, 0.299)
     )
 
 
 def test_another_band_may_see_a_colour_as_light_or_dark_but_leaves_grey_alone():
     def seen(*colour):
         images = torch.tensor(colour).view(1, 3, 1, 1).repeat(400, 1, 8, 4)
-        return augment(images, "visible", Chances(channels=1), *thrown(images))[:, 0, 0, 0]
+        return augment(images, "visible", Chances(channels=1), thrown(images))[:, 0, 0, 0]
 
     torch.testing.assert_close(seen(0.5, 0.5, 0.5), torch.full((400,), 0.5))
     coloured = seen(0.7, 0.5, 0.3)  # no mix of its channels lies outside 0.3 to 0.7

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 import reid
 from cluster import InputError
-from reid.evaluation.metrics import Identities, score_blocks
+from cluster.base.slices import split
+from reid.evaluation.metrics import Identities, score_slices
 
 LABELS = ("query_person", "gallery_person", "query_camera", "gallery_camera")
 
@@ -51,7 +52,7 @@ def test_counting_equals_sorting_with_ties_in_any_chunks(seed, protocol, chunks)
     distances = rng.integers(6, size=(12, 25)).astype(np.float32)
     people, cameras = ([rng.integers(1, high, size=n) for n in (12, 25)] for high in (12, 5))
     who = Identities.of(distances.shape, people, cameras, protocol)
-    scores = score_blocks(np.array_split(distances, chunks), who)
+    scores = score_slices([(p, distances[p]) for p in split(slice(0, len(distances)), chunks)], who)
     rows = [
         by_sorting(row, person, people[1], camera, cameras[1], protocol)
         for row, person, camera in zip(distances, people[0], cameras[0], strict=True)

@@ -11,8 +11,10 @@ from safetensors.torch import save_file
 
 import reid
 from cluster import InputError
+from cluster.base import torch_compat
 from reid.config import ModelConfig
-from reid.models import folded, weights
+from reid.models import weights
+from reid.models.backbones.resnet import FoldedUnit
 from reid.models.weights import pretrained_network
 
 
@@ -95,7 +97,7 @@ def test_a_damaged_model_is_refused(finished, tmp_path, change, message):
         reid.Embedder.load(folder)
 
 
-@pytest.mark.parametrize("one_dnn", [folded._HAS_ONEDNN, False])
+@pytest.mark.parametrize("one_dnn", [torch_compat.HAS_ONEDNN, False])
 @pytest.mark.parametrize(
     ("backbone", "stages", "is_folded"),
     [
@@ -109,15 +111,15 @@ def test_a_damaged_model_is_refused(finished, tmp_path, change, message):
 def test_a_folded_network_embeds_as_the_plain_one(
     backbone, stages, is_folded, one_dnn, monkeypatch
 ):
-    monkeypatch.setattr(folded, "_HAS_ONEDNN", one_dnn)
+    monkeypatch.setattr(torch_compat, "HAS_ONEDNN", one_dnn)
     network = pretrained_network(ModelConfig(backbone, "random", 64, 32, stages, 2), 0).eval()
     torch.manual_seed(0)
     for norm in network.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
                 values.data += 0.3 * torch.rand_like(values)
-    before, quick = network.weights(), folded.fold(network, mixed=False)
-    assert is_folded == any(isinstance(part, folded._Block) for part in quick.modules())
+    before, quick = network.weights(), network.folded(mixed=False)
+    assert is_folded == any(isinstance(part, FoldedUnit) for part in quick.modules())
     for count in (3, 1):
         batch = {"visible": torch.rand(count, 3, 64, 32), "infrared": torch.rand(count, 1, 64, 32)}
         with torch.no_grad():

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import reid
-from reid.config import AnfiConfig
-from reid.models.anfi import Head, Lists, relate
+from reid.methods.anfi.head import Head, Lists, relate
+from reid.methods.anfi.settings import AnfiConfig
 from reid.models.projection import principal_axes
 from reid.run.finish import finish_model
 

@@ -14,7 +14,7 @@ from cluster import InputError
 from reid.cli.compose import compose
 from reid.data.embeddings import write_embeddings
 from reid.data.readers import read_dataset
-from reid.data.table import Dataset, Row
+from reid.data.table import Dataset, image_row
 from reid.evaluation import protocols
 from reid.evaluation.protocols import settings
 from reid.run.prepare import prepared
@@ -150,7 +150,7 @@ def test_regdb_scores_only_the_trial_that_a_model_was_trained_on(tmp_path):
 
 def sysu_table(counts):
     rows = [
-        Row(
+        image_row(
             f"cam{camera}/{person:04d}/{n + 1:04d}.jpg",
             "infrared" if camera in (3, 6) else "visible",
             person,

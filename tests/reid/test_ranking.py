@@ -6,9 +6,11 @@ import cluster
 import reid
 from benchmarks.synthetic import synthetic_features
 from cluster import InputError
-from cluster.damping import Damping
-from reid import ranking
-from reid.ranking import RANKERS, structure
+from cluster.wccn import Wccn
+from reid.methods.default import blocks
+from reid.ranking import api
+from reid.ranking.inputs import Images
+from reid.ranking.registry import RANKERS
 
 
 @pytest.fixture(scope="module")
@@ -103,13 +105,13 @@ def test_default_block_reasoning_helps_from_one_image_a_person_to_hundreds(per_p
 
 
 @pytest.mark.parametrize("count", [0, 5, 90])
-def test_damping_equals_a_dense_version(count):
+def test_wccn_equals_a_dense_version(count):
     rows, centres, others = np.split(synthetic_features(270, 24).features, 3)
     apart = (rows - centres * (rows * centres).sum(axis=1, keepdims=True))[:count]
     ridge = np.square(apart).sum() / 1000 + 1e-5 * count or 1
     metric = np.linalg.inv(apart.T @ apart / ridge + np.eye(24))
     products = others @ metric @ others.T
-    damped = Damping.of(rows[:count], centres[:count])(others)
+    damped = Wccn.of(rows[:count], centres[:count])(others)
     expected = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
     np.testing.assert_allclose(damped @ damped.T, expected, atol=1e-4)
 
@@ -129,7 +131,7 @@ def test_order_chunks_and_other_queries(ranker, monkeypatch):
     alone = np.allclose(distances(query[:1], gallery), whole[:1], atol=1e-5)
     assert alone != RANKERS[ranker].sees_other_queries
 
-    monkeypatch.setattr(ranking, "_BLOCK_PAIRS", 7 * 220)
+    monkeypatch.setattr(api, "_PAIRS_AT_ONCE", 7 * 220)
     np.testing.assert_allclose(distances(query, gallery), whole, atol=1e-5)
     indices, values = distances(query, gallery, reid.rank, top=5)
     np.testing.assert_allclose(values, np.sort(whole, axis=1)[:, :5], atol=1e-5)
@@ -158,6 +160,7 @@ def test_ties_go_to_the_lower_index():
         ({"ranker": "gcr"}, "needs query_camera and gallery_camera"),
         ({"ranker": "aim", "k1": 0}, "k1 must be"),
         ({"ranker": "aim", "k1": 2.5}, "k1 must be int"),
+        ({"ranker": "block", "form": "theirs"}, "form must be default or paper"),
         ({"k1": 3}, "cosine has no setting k1"),
     ],
 )
@@ -168,10 +171,10 @@ def test_bad_settings_name_their_cause(settings, message):
 
 @pytest.mark.parametrize("per_person", [1, 20])
 def test_a_large_gallery_is_grouped_only_if_people_recur(per_person, monkeypatch):
-    monkeypatch.setattr(structure, "CLUSTERED_UP_TO", 2500)
+    monkeypatch.setattr(blocks, "CLUSTERED_UP_TO", 2500)
     rng, owner = np.random.default_rng(0), np.arange(4000) // per_person
     rows = rng.standard_normal((4000, 64))[owner] + 0.6 * rng.standard_normal((4000, 64))
-    label = ranking.checked_images(rows[:1], rows).blocks.label
+    label = Images.checked(rows[:1], rows).gallery.blocks.label
     assert adjusted_rand_score(owner, label) > 0.95
 
 

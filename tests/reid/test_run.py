@@ -11,7 +11,8 @@ import reid
 from cluster import InputError
 from reid.cli.compose import compose
 from reid.data.readers import read_dataset
-from reid.run.folder import lasting
+from reid.evaluation.protocols import settings
+from reid.run.folder import durable_path
 from reid.run.prepare import prepared
 from reid.run.results import write_results
 
@@ -21,7 +22,11 @@ def test_a_finished_run_has_its_files(finished, walkers):
     assert list(metrics) == ["cosine", "block"]
     assert list(metrics["cosine"]) == ["all", "indoor", "all-multi", "indoor-multi"]
     assert list(metrics["block"]["all"]) == ["rank1", "rank5", "rank10", "rank20", "map", "minp"]
-    assert metrics["cosine"]["all"]["rank20"] == 100  # six people
+    test = read_dataset(walkers).for_testing()
+    rows, (trial, *_) = reid.Embedder.load(finished.model).embed_dataset(test), settings(test)[2][2]
+    facts = [test.column(name)[side] for name in ("person", "camera") for side in trial]
+    again = reid.score(reid.distances(rows[trial.query], rows[trial.gallery]), *facts)
+    assert metrics["cosine"]["all-multi"]["map"] == pytest.approx(100 * again.map, abs=0.01)
     assert pq.read_table(finished.history)["epoch"].to_pylist() == [0, 1, 2]
     labels = pq.read_table(finished.labels).to_pandas()
     assert set(labels.path) == set(read_dataset(walkers).for_training().column("path"))
@@ -66,8 +71,8 @@ def test_output_does_not_land_in_a_jobs_upload(tmp_path, monkeypatch):
     upload.mkdir(parents=True)
     monkeypatch.chdir(upload)
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert lasting(tmp_path / "x") == tmp_path / "x"
-    assert lasting((upload / "runs").relative_to(upload)) == tmp_path / "reid" / "runs"
+    assert durable_path(tmp_path / "x") == tmp_path / "x"
+    assert durable_path((upload / "runs").relative_to(upload)) == tmp_path / "reid" / "runs"
 
 
 @pytest.mark.slow

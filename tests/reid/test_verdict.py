@@ -3,7 +3,7 @@ import json
 import pytest
 
 from reid.cli.training import print_run
-from reid.config import TrainConfig, with_values
+from reid.config import TrainConfig
 from reid.run.verdict import judge
 
 HEALTHY = {"quality": 0.3, "matched_share": 0.9, "visible_outliers": 3, "infrared_outliers": 3}
@@ -11,7 +11,7 @@ HEALTHY = {"quality": 0.3, "matched_share": 0.9, "visible_outliers": 3, "infrare
 
 def verdict(maps=None, settings=None, **last):
     history = [HEALTHY | last | {"quality": 0.05}, HEALTHY | last]
-    config = with_values(TrainConfig(), settings or {})
+    config = TrainConfig().with_values(settings or {})
     learnt, findings = judge(config, history, 1, {"visible": 100, "infrared": 100}, maps)
     return learnt, " ".join(findings)
 

@@ -3,15 +3,17 @@
 import pickle
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import reid
+from cluster.base.vectors import unit_rows
 from cluster.scale import best_clustering, silhouette
-from cluster.vectors import unit_rows
 from reid.config import TrainConfig
-from reid.ranking import checked_images
-from reid.training.labelling import Known, cluster_side, join_sides
+from reid.methods.labels import Side
+from reid.ranking.inputs import Images
+from reid.training.labelling import cluster_side, join_sides
 
 PEOPLE = np.random.default_rng(0).standard_normal((1200, 1024))
 
@@ -22,7 +24,7 @@ def images(person, seed, noise=3.1):
 
 
 def labelled(person, noise=3.1):
-    known, config = Known("", np.zeros(len(person), int), None), TrainConfig()
+    known, config = Side("", pa.table({"camera": 0 * person})), TrainConfig()
     sides = {
         modality: cluster_side(images(person, seed, noise), known, config, None)
         for seed, modality in enumerate(("visible", "infrared"), 1)
@@ -41,14 +43,14 @@ def test_a_few_strong_directions_of_light_do_not_become_the_clusters():
     rng, person = np.random.default_rng(0), np.arange(1000) // 10
     rows = rng.standard_normal((100, 128))[person] + 1.6 * rng.standard_normal((1000, 128))
     rows[:, :3] += 9 * rng.standard_normal((1000, 3))
-    found = best_clustering(rows, damping=True, hub_penalty=0.5)
+    found = best_clustering(rows, wccn=True, hub_penalty=0.5)
     assert adjusted_rand_score(person, found.labels) > 0.3
 
 
 def test_they_give_blocks_that_help():
     person = np.arange(1200) // 12
     gallery, query = images(person, 1), images(person, 2)
-    assert adjusted_rand_score(person, checked_images(query, gallery).blocks.label) > 0.5
+    assert adjusted_rand_score(person, Images.checked(query, gallery).gallery.blocks.label) > 0.5
     plain, block = (
         reid.score(reid.distances(query, gallery, ranker), person, person, protocol="plain")
         for ranker in ("cosine", "block")
@@ -67,4 +69,4 @@ def test_people_seen_once_are_neither_clustered_nor_matched():
 def test_people_seen_once_never_cost_the_others_their_blocks(recurring):
     person = np.append(np.arange(recurring) // 12, np.arange(recurring, 1200))
     rows = images(person, 1, noise=1.5)
-    assert adjusted_rand_score(person, checked_images(rows, rows).blocks.label) > 0.8
+    assert adjusted_rand_score(person, Images.checked(rows, rows).gallery.blocks.label) > 0.8

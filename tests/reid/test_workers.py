@@ -11,36 +11,38 @@ import torch
 import torch.distributed as dist
 from safetensors.torch import load_file, save_file
 
+from cluster.base.device import default_device
 from reid.cli.compose import compose
-from reid.models.network import default_device
 from reid.run.prepare import prepared
-from reid.training.labelling import local_labeller
+from reid.training.labelling import local_labeller, sides_of
 from reid.training.loop import Loop
-from reid.training.team import Team
+from reid.training.process_group import ProcessGroup
 
 SETTINGS = "optimiser.mixed_precision=false", "anfi.end_to_end=true", "epochs=1", "steps=10"
 
 
-def weights_after_ten_steps(run, team):
+def weights_after_ten_steps(run, workers):
     def label(shares, hints):
         whole = {
-            m: team.gather(torch.tensor(shares[m]), len(run.images[m])).numpy() for m in shares
+            m: workers.gather(torch.tensor(shares[m]), len(run.images[m])).numpy() for m in shares
         }
-        return local_labeller(run.config, run.images)(whole, hints)
+        return local_labeller(run.config, sides_of(run.images, run.config))(whole, hints)
 
-    loop = Loop(run.config, run.network.to(default_device()), run.images, label, team=team)
+    loop = Loop(run.config, run.network.to(default_device()), run.images, label, workers=workers)
     return loop.run(lambda state: None).weights
 
 
 def work(rank, folder, *settings):
-    """Four processes train as one team, then the first three, the first two, and the first."""
+    """Four processes train as one group, then the first three, the first two, and the first."""
     os.environ["GLOO_SOCKET_IFNAME"] = socket.if_nameindex()[0][1]
     for size in range(4, rank, -1):
         store = dist.FileStore(f"{folder}/store-{size}", size)
         dist.init_process_group("gloo", store=store, rank=rank, world_size=size)
         with prepared(compose([*settings, *SETTINGS, f"output={folder}/{rank}"])) as run:
             save_file(run.network.weights(), f"{folder}/start-{rank}")
-            save_file(weights_after_ten_steps(run, Team(rank, size)), f"{folder}/{size}-{rank}")
+            save_file(
+                weights_after_ten_steps(run, ProcessGroup(rank, size)), f"{folder}/{size}-{rank}"
+            )
         dist.destroy_process_group()
 
 

@@ -1,6 +1,5 @@
 import json
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +14,10 @@ from cluster import InputError
 from reid import migration
 from reid.cli.compose import compose
 from reid.cli.tuning import compose_plan
-from reid.config import flatten, with_values
 from reid.data.readers import read_dataset
 from reid.run.prepare import prepared
 from reid.run.results import write_results
+from reid.settings import flatten
 from tune.study import run_study
 
 RUN = "runs/images-040b9013"
@@ -83,7 +82,7 @@ def test_a_study_keeps_its_trials(stored):
     outcome = run_study(compose_plan([*COMMAND, *SEARCH]))
     assert pq.read_table(outcome.folder.table) == trials
     # The best trial had that release's default, which its own file cannot tell from no choice.
-    assert compose([], outcome.folder.best) == with_values(best, {"loss.lambda_ns": 0.4})
+    assert compose([], outcome.folder.best) == best.with_values({"loss.lambda_ns": 0.4})
     with pytest.raises(InputError, match="another seed"):
         run_study(compose_plan([*COMMAND, *SEARCH, "seed=1"]))
 
@@ -104,7 +103,7 @@ def test_a_users_choices_and_the_papers_recipe_survive(stored):
     upgraded, paper = migration.upgraded(settings), compose(["recipe=qgm_br", "size=small"])
     assert upgraded["augment.tone"] == 0.3
     for key in ("augment.erase", "augment.light", "clustering.colour", "loss.by_camera"):
-        assert upgraded[key] == flatten(asdict(paper))[key]
+        assert upgraded[key] == paper.values()[key]
     by_hand = {"clustering": {"camera_penalty": 0.1}}
     assert migration.upgraded(by_hand) == {"clustering.camera_penalty": 0.1}
 
@@ -114,6 +113,8 @@ def test_a_run_of_the_second_format_is_the_same_run(recipe):
     config = compose(["size=small", f"recipe={recipe}"])
     stored = flatten(migration.stamped(config)) | {migration.FORMAT_KEY: 2, "loss.lambda_ns": 0.4}
     stored["clustering.camera_penalty"] = 0.03 if recipe == "default" else 0
+    stored["clustering.damping"] = stored.pop("clustering.wccn")
+    stored |= {"augment.polarity": 0.5, "optimiser.compile": None}
     for key in ("augment.light", "clustering.hub_penalty", "loss.by_camera", "model.dim"):
         del stored[key]
     assert not migration.differences(stored, config)

@@ -10,13 +10,14 @@ import ray
 from typer.testing import CliRunner
 
 import reid
-from cluster.errors import CrashError
+from cluster.base.errors import CrashError
 from reid.cli import app
 from reid.cli.compose import compose
 from reid.cli.tuning import compose_plan
 from reid.data.readers import read_dataset
 from tune import objective
 from tune.space import Level
+from tune.split import split
 from tune.study import run_study
 
 
@@ -74,10 +75,10 @@ def test_a_users_space_extends_ours_and_each_key_has_its_cost(tmp_path):
 
 def test_validation_people_are_neither_trained_on_nor_tested_on(walkers):
     data = read_dataset(walkers)
-    parts = *objective.split(data, "auto", 0), data.for_testing()
+    parts = *split(data, "auto", 0), data.for_testing()
     people = [set(part.column("person")) for part in parts]
     assert (list(map(len, people)), len(set.union(*people))) == ([4, 4, 6], 14)
-    assert objective.split(data.without("person"), "auto", 0).validation is None
+    assert split(data.without("person"), "auto", 0).validation is None
 
 
 @pytest.mark.slow

@@ -101,7 +101,10 @@ async function search() {
 }
 
 async function stats() {
-  const { records, blocks, people } = await json("stats");
+  const { records, blocks, people, rankers } = await json("stats");
+  if (!$("ranker").length) {
+    $("ranker").append(...rankers.map((name) => new Option(name, name, name === "block", name === "block")));
+  }
   $("stats").textContent = `${images(records)} · ${blocks} blocks · ${people} named`;
   return blocks;
 }

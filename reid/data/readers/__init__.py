@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cluster.errors import InputError, require
+from cluster.base.errors import InputError, require
 from reid.data.names import path_text
 from reid.data.readers import cross_modal, single_modal
 from reid.data.readers.folders import read_folders
@@ -61,7 +61,9 @@ def read_dataset(path: str | Path, variant: str | None = None) -> Dataset:
     chosen = [variant or choices[0]] if choices else []
     prefix = "" if folder == path else f"{path_text(folder.relative_to(path).as_posix())}/"
     try:
-        rows = [row._replace(path=prefix + row.path) for row in benchmark.rows(folder, *chosen)]
+        rows = [
+            {**row, "path": f"{prefix}{row['path']}"} for row in benchmark.rows(folder, *chosen)
+        ]
     except (OSError, ValueError) as error:
         raise InputError(f"{folder} looks like {benchmark.name}, but: {error}") from error
     return Dataset.of(path, rows, benchmark.name, *chosen)

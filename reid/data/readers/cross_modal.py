@@ -6,7 +6,8 @@ from pathlib import Path
 
 from reid.data.readers.listing import images, read_ids, read_list
 from reid.data.readers.single_modal import parse
-from reid.data.table import INFRARED, VISIBLE, Row
+from reid.data.schema import INFRARED, VISIBLE
+from reid.data.table import Row, image_row
 
 
 def sysu(root: Path) -> Iterator[Row]:
@@ -20,7 +21,7 @@ def sysu(root: Path) -> Iterator[Row]:
         modality = INFRARED if camera in (3, 6) else VISIBLE
         for person in sorted(split):
             for path in images(root, f"cam{camera}/{person:04d}"):
-                yield Row(path, modality, person, camera, split[person])
+                yield image_row(path, modality, person, camera, split[person])
 
 
 def regdb(root: Path, trial: str) -> Iterator[Row]:
@@ -28,7 +29,7 @@ def regdb(root: Path, trial: str) -> Iterator[Row]:
     for split in ("train", "test"):
         for camera, (name, modality) in enumerate((("visible", VISIBLE), ("thermal", INFRARED)), 1):
             for path, label in read_list(root / "idx" / f"{split}_{name}_{trial}.txt"):
-                yield Row(path, modality, f"{split}-{label}", camera, split)
+                yield image_row(path, modality, f"{split}-{label}", camera, split)
 
 
 def llcm(root: Path) -> Iterator[Row]:
@@ -37,11 +38,13 @@ def llcm(root: Path) -> Iterator[Row]:
     for name, modality in (("vis", VISIBLE), ("nir", INFRARED)):
         for path, label in read_list(root / "idx" / f"train_{name}.txt"):
             named = re.search(r"_c(\d+)_", path)
-            yield Row(path, modality, f"train-{label}", int(named[1]) if named else None, "train")
+            yield image_row(
+                path, modality, f"train-{label}", int(named[1]) if named else None, "train"
+            )
         for camera in range(1, 10):
             for person in test_people:
                 for path in images(root, f"test_{name}/cam{camera}/{person:04d}"):
-                    yield Row(path, modality, f"test-{person:04d}", camera, "test")
+                    yield image_row(path, modality, f"test-{person:04d}", camera, "test")
 
 
 def rgbnt201(root: Path, spectrum: str) -> Iterator[Row]:
@@ -51,4 +54,4 @@ def rgbnt201(root: Path, spectrum: str) -> Iterator[Row]:
         for name, modality in (("RGB", VISIBLE), (spectrum, INFRARED)):
             for path in images(root, f"{folder}/{name}"):
                 person, camera = parse(r"(\d{6})[^_]*_cam(\d)", path)
-                yield Row(path, modality, person, camera, split)
+                yield image_row(path, modality, person, camera, split)

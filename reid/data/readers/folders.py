@@ -4,9 +4,9 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from cluster.errors import require
+from cluster.base.errors import require
 from reid.data.readers.listing import IMAGE_SUFFIXES, pictures
-from reid.data.table import MODALITY_NAMES, Dataset, Row
+from reid.data.table import MODALITY_NAMES, Dataset
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ def read_folders(root: Path) -> Dataset:
             require(
                 len(named) == 1, f"{root / path} lies under both a visible and an infrared folder."
             )
-            rows.append(Row(path, named.pop()))
+            rows.append({"path": path, "modality": named.pop()})
         else:
             strays.append(path)
     for paths, kind in (

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from reid.data.readers.listing import images, read_list
-from reid.data.table import VISIBLE, Row
+from reid.data.schema import VISIBLE
+from reid.data.table import Row, image_row
 
 _JUNK = -1
 
@@ -24,7 +25,7 @@ def market1501(root: Path, prefix: str = "") -> Iterator[Row]:
         for path in images(root, prefix + folder):
             person, camera = parse(r"(-?\d+)_c(\d+)", path)
             if person != _JUNK:
-                yield Row(path, VISIBLE, person, camera, split)
+                yield image_row(path, VISIBLE, person, camera, split)
 
 
 def cuhk03(root: Path, boxes: str) -> Iterator[Row]:
@@ -40,4 +41,4 @@ def msmt17(root: Path) -> Iterator[Row]:
         for path, label in read_list(root / f"list_{name}.txt"):
             camera = parse(r"(\d+)_\d+_(\d+)", path)[1]
             split = "train" if part == "train" else name
-            yield Row(f"{folder}/{path}", VISIBLE, f"{part}-{label}", camera, split)
+            yield image_row(f"{folder}/{path}", VISIBLE, f"{part}-{label}", camera, split)

@@ -9,8 +9,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cluster.errors import InputError, require
+from cluster.base.errors import InputError, require
 from reid.data.names import STRANGER, STRANGER_MARKS, plain_name
+from reid.data.schema import TABLE_COLUMNS
 from reid.data.table import MODALITY_NAMES, SPLITS, Dataset, Row
 
 logger = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ _MISSING = frozenset(
 
 
 def read_table(file: Path) -> Dataset:
-    """Read `Row`'s columns. People and cameras stay text, so `007` and `7` differ."""
+    """Read the `TABLE_COLUMNS`. People and cameras stay text, so `007` and `7` differ."""
     try:
         lines = _parquet_lines(file) if file.suffix.lower() == ".parquet" else _csv_lines(file)
         rows = dict(_rows(file, lines))
@@ -33,7 +34,7 @@ def read_table(file: Path) -> Dataset:
         raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from error
     except (pa.ArrowException, csv.Error) as error:
         raise InputError(f"Cannot read {file} as a table: {error}") from error
-    numbers = {row.path: number for number, row in rows.items()}
+    numbers = {str(row["path"]): number for number, row in rows.items()}
     return replace(Dataset.of(file.parent, rows.values(), "table"), row_numbers=numbers)
 
 
@@ -54,7 +55,7 @@ def _no_table(file: Path) -> str:
 
 def _parquet_lines(file: Path) -> _Lines:
     names = pq.read_schema(file).names
-    read = [name for name in names if _title(name) in Row._fields]
+    read = [name for name in names if _title(name) in TABLE_COLUMNS]
     yield 0, read + [name for name in names if name not in read]
     columns = pq.read_table(file, columns=read).to_pydict().values()
     for number, cells in enumerate(zip(*columns, strict=True), 1):
@@ -98,14 +99,14 @@ def _is_row(cells: Sequence[str]) -> bool:
 
 def _rows(file: Path, lines: _Lines) -> Iterator[tuple[int, Row]]:
     header = list(map(_title, next(lines, (0, ()))[1]))
-    for name in Row._fields:
+    for name in TABLE_COLUMNS:
         require(header.count(name) < 2, f"{file} has two columns named {name}.")
     require(
         {"path", "modality"} <= set(header),
-        f"{file} needs a header with the columns path and modality; person, camera, split and "
-        "time are optional.",
+        f"{file} needs a header with the columns path and modality; "
+        f"{', '.join(TABLE_COLUMNS[2:])} are optional.",
     )
-    warn_of_ignored(file, header, Row._fields)
+    warn_of_ignored(file, header, TABLE_COLUMNS)
     seen: dict[str, int] = {}
     for number, cells in lines:
         texts = ["" if cell is None else str(cell).strip() for cell in cells]
@@ -119,9 +120,8 @@ def _rows(file: Path, lines: _Lines) -> Iterator[tuple[int, Row]]:
         require(
             seen.setdefault(path, number) == number, f"{where} repeats row {seen[path]}: {path}"
         )
-        modality, person, camera, split, time = (
-            plain_name(record.get(name, "")) for name in Row._fields[1:]
-        )
+        row = {name: plain_name(record.get(name, "")) for name in TABLE_COLUMNS[1:]}
+        modality, split = row["modality"], row["split"]
         require(
             modality.lower() in MODALITY_NAMES,
             f"{where} has the modality {modality!r}; write visible or infrared.",
@@ -130,6 +130,8 @@ def _rows(file: Path, lines: _Lines) -> Iterator[tuple[int, Row]]:
             "split" not in header or split.lower() in SPLITS,
             f"{where} has the split {split!r}; write one of {', '.join(SPLITS)}.",
         )
-        facts = STRANGER if person in STRANGER_MARKS else person, camera, split.lower(), time
-        known = (cell if cell and cell not in _MISSING else None for cell in facts)
-        yield number, Row(path, MODALITY_NAMES[modality.lower()], *known)
+        row |= {"modality": MODALITY_NAMES[modality.lower()], "split": split.lower()}
+        if row["person"] in STRANGER_MARKS:
+            row["person"] = STRANGER
+        known = {name: cell for name, cell in row.items() if cell and cell not in _MISSING}
+        yield number, {"path": path, **known}

@@ -1,7 +1,7 @@
 import pytest
 
 import reid
-from reid.gallery import grouping
+from reid.gallery import regrouping
 
 
 @pytest.fixture
@@ -13,4 +13,4 @@ def gallery(tmp_path):
 @pytest.fixture
 def in_place(monkeypatch):
     """Even a small gallery updates its blocks in place, and is never grouped anew."""
-    monkeypatch.setattr(grouping, "is_due", lambda grouped, changes, size: not grouped)
+    monkeypatch.setattr(regrouping, "is_due", lambda grouped, changes, size: not grouped)

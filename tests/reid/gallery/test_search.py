@@ -5,9 +5,9 @@ import torch
 import reid
 from benchmarks.synthetic import synthetic_features
 from cluster import InputError, agglomerate
-from reid.gallery import grouping, index
-
-RANKERS = ["cosine", "block", "anfi"]
+from reid.gallery import index
+from reid.methods.default import blocks
+from reid.ranking.registry import SERVED as RANKERS
 
 
 def unit(row):
@@ -27,7 +27,8 @@ def test_a_small_gallery_equals_rank(tmp_path, shards):
         gallery.add(range(600), rows[:600], modality, cameras=camera[:600])
         gallery.search(queries)
         gallery.erase(range(30))
-        for ranker, settings in [*((name, {}) for name in RANKERS), ("block", {"theta": 0.2})]:
+        others = ("block", {"theta": 0.2}), ("block", {"form": "paper"}), ("aim", {"k1": 3})
+        for ranker, settings in [*((name, {}) for name in RANKERS), *others]:
             indices, distances = reid.rank(queries, rows[30:600], ranker, 25, **facts, **settings)
             answers = gallery.search(queries, 25, ranker, **settings)
             found = [[hit.distance for hit in answer.hits] for answer in answers]
@@ -38,12 +39,12 @@ def test_a_small_gallery_equals_rank(tmp_path, shards):
             np.testing.assert_allclose(similarity, cosines, atol=1e-5)
 
 
-@pytest.mark.parametrize(("shards", "halved"), [(1, False), (2, True), (4, False)])
+@pytest.mark.parametrize(("shards", "float16"), [(1, False), (2, True), (4, False)])
 @pytest.mark.slow
-def test_a_large_gallery_keeps_its_recall(tmp_path, monkeypatch, shards, halved):
-    monkeypatch.setattr(grouping, "EXACT_UP_TO", 3000)
+def test_a_large_gallery_keeps_its_recall(tmp_path, monkeypatch, shards, float16):
+    monkeypatch.setattr(blocks, "CLUSTERED_UP_TO", 3000)
     monkeypatch.setattr(agglomerate, "_ALL_PAIRS_UP_TO", 4000)
-    monkeypatch.setattr(index, "HALVED_ABOVE_BYTES", 0 if halved else 1 << 30)
+    monkeypatch.setattr(index, "FLOAT16_ABOVE_BYTES", 0 if float16 else 1 << 30)
     rows, person, camera = synthetic_features(8200, 128, per_person=30, seed=shards)
     queries, rows = rows[8000:], rows[:8000]
     with reid.Gallery.open(tmp_path, shards=shards) as gallery:
@@ -162,3 +163,29 @@ def test_searching_leaves_torchs_threads_alone(gallery):
     gallery.add(["a"], np.eye(4)[:1])
     gallery.search(np.eye(4)[:1])
     assert torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize("linked_up_to", [10, 50_000])
+@pytest.mark.slow
+def test_a_large_gallery_reasons_as_rank_does(gallery, monkeypatch, caplog, linked_up_to):
+    monkeypatch.setattr(blocks, "CLUSTERED_UP_TO", 2500)
+    monkeypatch.setattr(blocks, "LINKED_UP_TO", linked_up_to)
+    rows, _, camera = synthetic_features(3050, 64, per_person=20)
+    gallery.add(range(3000), rows[:3000], cameras=camera[:3000])
+    _, expected = reid.rank(rows[3000:], rows[:3000], "block", 10, gallery_camera=camera[:3000])
+    found = [[hit.distance for hit in answer.hits] for answer in gallery.search(rows[3000:])]
+    assert np.isclose(found, expected, atol=1e-4).mean() > 0.97  # the cosine search may miss a hit
+    assert ("theta, m and the hub penalty have no effect" in caplog.text) == (linked_up_to == 10)
+
+
+@pytest.mark.parametrize("ranker", RANKERS)
+def test_a_gallery_as_wide_as_an_earlier_full_model(gallery, ranker):
+    rng, person = np.random.default_rng(0), np.arange(70) % 6
+    rows = rng.standard_normal((6, 8192))[person] + rng.standard_normal((70, 8192))
+    gallery.add(range(60), rows[:60])
+    assert (person[numbers(gallery.search(rows[60:], 1, ranker))[:, 0]] == person[60:]).all()
+
+
+def test_a_ranker_that_needs_the_other_queries_is_not_served(gallery):
+    with pytest.raises(InputError, match="ranks by cosine, block, anfi, aim, not by 'gcr'"):
+        gallery.search(np.eye(4), ranker="gcr")

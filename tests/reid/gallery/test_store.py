@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 import zlib
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from hypothesis import strategies as st
 
 import reid
 from cluster import InputError
-from reid.gallery import grouping, state, store
+from reid.gallery import regrouping, state, store
 
 
 def vectors(ids, dim=8):
@@ -41,7 +42,7 @@ STEPS = st.tuples(st.sampled_from(["add", "add", "erase", "person", "name", "reo
 @given(st.lists(STEPS, max_size=12), st.booleans())
 def test_random_operations_equal_a_dict(steps, fresh):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(grouping, "is_due", lambda grouped, changes, size: fresh or not grouped)
+        patch.setattr(regrouping, "is_due", lambda grouped, changes, size: fresh or not grouped)
         patch.setattr(state, "_FEWEST_TO_COMPACT", 4)
         gallery, model = reid.Gallery.open(folder, shards=2), {}
         for turn, (action, ids, name) in enumerate(steps):
@@ -131,6 +132,7 @@ def test_records_expire(gallery, monkeypatch):
         ({"modality": "thermal"}, "visible or infrared"),
         ({"times": "02/01/2027"}, "more than one day. Write it like 2027"),
         ({"times": "46389.75"}, "spreadsheet's count of days"),
+        ({"camera": "gate"}, "has no camera; it has modality, people, cameras"),
         ({"model": "other"}, "embedded by model first"),
     ],
 )
@@ -179,6 +181,19 @@ def test_other_files_and_formats_are_named(tmp_path):
         reid.Gallery.open(tmp_path)
 
 
+def test_a_file_from_before_a_fact_gains_its_column(tmp_path):
+    with reid.Gallery.open(tmp_path) as gallery:
+        gallery.add(["old"], np.eye(4)[:1], people="Ada")
+    with closing(sqlite3.connect(tmp_path / store.FILE)) as older:
+        older.execute("ALTER TABLE texts DROP COLUMN camera")
+    with reid.Gallery.open(tmp_path) as gallery:
+        gallery.add(["new"], np.eye(4)[:1], cameras="north gate")
+        found = [(record.person, record.camera) for record in gallery.records()]
+        assert found == [("Ada", None), (None, "north gate")]
+        gallery.erase(["old", "new"])
+    assert not re.search(b"Ada|north gate", on_disk(tmp_path))
+
+
 def write_until_killed(folder, acknowledge):
     """Batch n has 20 records, and replaces half of the batch before it."""
     with reid.Gallery.open(folder) as gallery:
@@ -190,7 +205,7 @@ def write_until_killed(folder, acknowledge):
 
 def kill_writers(folder):
     """Forked from a process that has started no threads, a writer needs no time to start."""
-    grouping.is_due, rng = lambda *counts: True, random.Random(0)
+    regrouping.is_due, rng = lambda *counts: True, random.Random(0)
     for _ in range(100):
         heard, acknowledge = os.pipe()
         if not (writer := os.fork()):
@@ -207,7 +222,9 @@ def kill_writers(folder):
             last = int((first + lines.read()).split()[-1])
         with reid.Gallery.open(folder) as gallery:
             batches = list(gallery.batches())
-        names = {int(i): int(p) for b in batches for i, p in zip(b.ids, b.people, strict=True)}
+        names = {
+            int(i): int(p) for b in batches for i, p in zip(b.ids, b.cells["person"], strict=True)
+        }
         newest = max(names.values())
         assert newest in (last, last + 1)
         assert names == {at: min(at // 10, newest) for at in range(10 * newest + 20)}

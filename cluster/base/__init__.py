@@ -1,0 +1,1 @@
+"""What every package builds on: errors, arrays, slices, threads and devices. No clustering."""

@@ -1,0 +1,41 @@
+"""Array types, and small conversions between NumPy and torch."""
+
+import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cluster.base.errors import require
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.integer]
+Mask = NDArray[np.bool_]
+
+
+def per_row(values: ArrayLike, count: int, name: str) -> np.ndarray:
+    """Return `values` as an array, having checked that it holds one entry for each of `count`."""
+    array = np.asarray(values)
+    require(array.shape == (count,), f"{name} must have shape ({count},), not {array.shape}.")
+    return array
+
+
+def numbered(values: ArrayLike) -> NDArray[np.int64]:
+    """Replace each value by its place among the distinct values, from 0."""
+    return np.unique(values, return_inverse=True)[1]
+
+
+def as_tensor(array: np.ndarray) -> "Tensor":
+    """View an array as a tensor. torch has no read-only tensors, so do not write to this one."""
+    import torch  # a gallery's shard needs this module, but not torch
+
+    with warnings.catch_warnings(action="ignore"):
+        return torch.from_numpy(array)
+
+
+def matmul(left: Floats, right: Floats) -> Floats:
+    """Compute `left @ right` on torch's threads. Between its calls, NumPy's would fight them."""
+    return (as_tensor(left) @ as_tensor(right)).numpy()

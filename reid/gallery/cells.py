@@ -1,0 +1,117 @@
+"""The sums of a gallery's cells and blocks, kept up to date as rows come and go."""
+
+import numpy as np
+import torch
+
+from cluster.agglomerate import agglomerate
+from cluster.base.arrays import Floats, Ints
+from cluster.base.slices import chunks
+from cluster.base.vectors import directions
+from reid.gallery.codebook import Codebook
+
+_CANDIDATES = 6
+
+
+class Sums:
+    """The sum and the number of the rows under each label."""
+
+    def __init__(self, capacity: int, dim: int) -> None:
+        self.sums, self.counts = np.zeros((capacity, dim), np.float32), np.zeros(capacity, np.int64)
+
+    def add(self, labels: Ints, embeddings: Floats, counts: Ints | int) -> None:
+        torch.from_numpy(self.sums).index_add_(0, torch.tensor(labels), torch.tensor(embeddings))
+        np.add.at(self.counts, labels, counts)
+        self.sums[labels[self.counts[labels] == 0]] = 0  # or rounding leaves a trace of the last
+
+    def means(self, labels: Ints) -> Floats:
+        return np.divide(self.sums[labels], self.counts[labels, None].clip(1), dtype=np.float32)
+
+
+class Cells:
+    """Up to `capacity` cells. A merged block's number falls out of use.
+
+    Attributes:
+        codebook: The cells' means. A query's product with one is its mean cosine to the members.
+        changed: The blocks that have changed since someone last cleared this.
+    """
+
+    def __init__(self, block: Ints, capacity: int, dim: int, link_cosine: float) -> None:
+        self.block, self.capacity, self._link_cosine = block, capacity, link_cosine
+        self.of_cells, self.of_blocks = Sums(capacity, dim), Sums(capacity, dim)
+        self.codebook = Codebook(capacity, dim)
+        self.changed: set[int] = set()
+        self._by_block: tuple[Ints, Ints] | None = None
+
+    def loaded(self) -> None:
+        """Derive the rest from `of_cells`."""
+        for cells in chunks(np.arange(len(self.block))):
+            own = self.of_cells
+            self.of_blocks.add(self.block[cells], own.sums[cells], own.counts[cells])
+            self.codebook.set(cells, own.means(cells))
+
+    def update(self, cells: Ints, embeddings: Floats, sign: int) -> None:
+        """Add rows to their cells, or with a `sign` of -1 take them away."""
+        self.of_cells.add(cells, sign * embeddings, sign)
+        self.of_blocks.add(self.block[cells], sign * embeddings, sign)
+        touched = np.unique(cells)
+        self.codebook.set(touched, self.of_cells.means(touched))
+        self.changed.update(self.block[touched].tolist())
+
+    def place(self, embeddings: Floats) -> tuple[Ints, Ints]:
+        """Add rows to the nearest block, or open blocks for them, and merge blocks that they join.
+
+        Returns:
+            Each row's cell, and the cells whose block is new or has changed.
+        """
+        scores = self.codebook.score(embeddings, self.of_cells.counts[: len(self.block)] > 0)
+        everyone = np.arange(len(embeddings))
+        level = scores.level(everyone, _CANDIDATES)
+        row, near = scores.between(everyone, level, np.full_like(level, np.inf))
+        cosines = np.einsum("ij,ij->i", embeddings[row], self._directions(self.block[near]))
+        best_last = np.lexsort((scores.scores[row, near], cosines))
+        best_last = best_last[cosines[best_last] >= self._link_cosine]
+        cells, start = np.full(len(embeddings), -1), len(self.block)
+        cells[row[best_last]] = near[best_last]
+        if len(alone := np.flatnonzero(cells < 0)):
+            fresh = block = np.zeros(1, int)
+            if len(alone) > 1:
+                fresh, block, _ = agglomerate(embeddings[alone], self._link_cosine)
+            cells[alone] = start + fresh
+            self.block, self._by_block = np.append(self.block, start + block), None
+        self.update(cells, embeddings, 1)
+        moved = self._merge(cells[row[best_last]], near[best_last])
+        return cells, np.concatenate([np.arange(start, len(self.block)), *moved])
+
+    def members(self, blocks: Ints) -> tuple[Ints, Ints]:
+        """Every cell of these blocks: places in `blocks`, ascending, and the cells."""
+        if self._by_block is None:
+            counts = np.bincount(self.block, minlength=len(self.block))
+            self._by_block = np.argsort(self.block), np.concatenate([[0], counts.cumsum()])
+        order, starts = self._by_block
+        counts = starts[blocks + 1] - starts[blocks]
+        shifts = np.repeat(starts[blocks] - (counts.cumsum() - counts), counts)
+        return np.repeat(np.arange(len(blocks)), counts), order[np.arange(len(shifts)) + shifts]
+
+    def _merge(self, left: Ints, right: Ints) -> list[Ints]:
+        """Merge pairs of cells' blocks, which a row would each have joined, if they are as near
+        as two things that are both that near to a third."""
+        moved: list[Ints] = []
+        for pair in np.stack([left, right], axis=1)[self._mergeable(left, right)]:
+            if self._mergeable(pair[:1], pair[1:])[0]:  # an earlier merge may have changed that
+                kept, gone = np.sort(self.block[pair])
+                sums = self.of_blocks
+                moved.append(np.flatnonzero(self.block == gone))
+                self.block[moved[-1]], self._by_block = kept, None
+                sums.sums[kept] += sums.sums[gone]
+                sums.counts[kept] += sums.counts[gone]
+                sums.sums[gone], sums.counts[gone] = 0, 0
+                self.changed.add(int(kept))
+        return moved
+
+    def _mergeable(self, left: Ints, right: Ints) -> Ints:
+        left, right = self.block[left], self.block[right]
+        cosines = np.einsum("ij,ij->i", self._directions(left), self._directions(right))
+        return (left != right) & (cosines >= self._link_cosine**2)
+
+    def _directions(self, blocks: Ints) -> Floats:
+        return directions(self.of_blocks.sums[blocks])

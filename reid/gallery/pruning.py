@@ -1,0 +1,152 @@
+"""Finding the best rows by `cosine` or by `block` without scoring them all.
+
+Cells or blocks are scored first. The best ones' members are then scored exactly, until no other
+could beat the last hit.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cluster.base.arrays import Floats, Ints, Mask, matmul
+from cluster.base.slices import chunks
+from reid.gallery.codebook import Products
+from reid.gallery.index import Index
+from reid.methods.qgm_br.settings import BlockConfig
+from reid.ranking.block import BLOCK_SHARE, EXPANSION_HITS, blend, check_links, expand
+
+SCORES_AT_ONCE = 1 << 24
+_DEVIATIONS = 3.1  # a cell is scanned if a member this far above its mean would be a hit
+_FIRST_CELLS, _FIRST_BLOCKS = 8, 2
+_DEEPER = 6
+
+
+class Found(NamedTuple):
+    """Each is (queries, top), best first. Short lists end in row -1, with no score."""
+
+    rows: Ints
+    scores: Floats  # one minus the distance
+    cosines: Floats
+
+    @classmethod
+    def empty(cls, queries: int, top: int) -> "Found":
+        nothing = np.full((queries, top), -np.inf, np.float32)
+        return cls(np.full((queries, top), -1), nothing, nothing.copy())
+
+    def best(self, top: int) -> "Found":
+        order = np.lexsort((self.rows, -self.scores))[:, :top]
+        return Found._make(np.take_along_axis(column, order, 1) for column in self)
+
+    def put(self, queries: Ints | slice, part: "Found") -> None:
+        for column, values in zip(self, part, strict=True):
+            column[queries, : values.shape[1]] = values
+
+
+class PrunedSearch:
+    """Searches for the `top` rows among those that are `allowed`; among all, if that is None."""
+
+    def __init__(self, index: Index, top: int, allowed: Mask | None) -> None:
+        self._index = index
+        self.top = min(top, len(index.catalogue.row_of))
+        self._allowed = allowed
+        counts = index.cells.of_cells.counts[: len(index.cells.block)]
+        if allowed is not None:
+            counts = np.bincount(index.catalogue.cell[allowed], minlength=len(counts))
+        self._wanted = counts > 0  # by cell
+
+    def cosine(self, queries: Floats) -> Found:
+        index = self._index
+
+        def scan(asking: Floats, probes: Ints | None) -> Found:
+            rows, cosines = index.scan(asking, probes, self.top, self._allowed)
+            return Found(rows, cosines, cosines).best(self.top)
+
+        if self._allowed is None and (index.is_small or index.on_gpus):
+            return scan(queries, None)
+        if index.is_small:
+            probes = np.append(np.flatnonzero(self._wanted), -1)
+            return scan(queries, np.tile(probes, (len(queries), 1)))
+        scores = index.cells.codebook.score(queries, self._wanted)
+        deviation = np.linalg.norm(matmul(queries, index.deviations.T), axis=1)
+        reach = _DEVIATIONS * deviation + scores.error / 8
+        return self._descend(
+            scores,
+            _FIRST_CELLS,
+            lambda some, owner, cell: scan(queries[some], _by_owner(len(some), owner, cell, -1)),
+            lambda some, last: last - reach[some],
+        )
+
+    def block(self, queries: Floats, theta: float | None = None, m: int = BlockConfig.m) -> Found:
+        check_links(theta, m)
+        index, cells = self._index, self._index.cells
+        table = index.block_table(theta, m)
+        # A filter chooses among the answers, and has no part in the query.
+        nearest = PrunedSearch(index, EXPANSION_HITS, None).cosine(queries)
+        expanded = expand(queries, table.wccn, table.vectors, index.blocks_of(nearest.rows))
+        wanted = cells.of_blocks.counts[: len(cells.block)] > 0
+        if self._allowed is not None:
+            nearest = PrunedSearch(index, 1, self._allowed).cosine(queries)
+            wanted = np.bincount(cells.block[self._wanted], minlength=len(wanted)) > 0
+        scores = table.codebook.score(expanded, wanted)
+        most_own = (1 - BLOCK_SHARE) * nearest.cosines[:, 0].clip(-1)
+
+        def scan(some: Ints, owner: Ints, block: Ints) -> Found:
+            by_block = np.einsum("ij,ij->i", expanded[some[owner]], table.vectors[block])
+            pair, rows, cosines = self._best_members(queries, some[owner], block)
+            return Found(
+                _by_owner(len(some), owner[pair], rows, -1),
+                _by_owner(len(some), owner[pair], blend(by_block[pair], cosines), -np.inf),
+                _by_owner(len(some), owner[pair], cosines, -np.inf),
+            )
+
+        return self._descend(
+            scores,
+            _FIRST_BLOCKS,
+            scan,
+            lambda some, last: (last - most_own[some]) / BLOCK_SHARE - scores.error[some],
+        )
+
+    def _best_members(self, queries: Floats, query: Ints, block: Ints) -> list[np.ndarray]:
+        """Search each pair of a query and a block. Returns each hit's pair, row and cosine."""
+        cells = self._index.cells
+        most = min(self.top, int(cells.of_blocks.counts[block].max()))
+        hits = []
+        for pairs in chunks(np.arange(len(block)), 1 + SCORES_AT_ONCE // 16 // max(most, 256)):
+            probes = _by_owner(len(pairs), *cells.members(block[pairs]), -1)
+            rows, cosines = self._index.scan(queries[query[pairs]], probes, most, self._allowed)
+            real = rows >= 0
+            hits.append((pairs[np.nonzero(real)[0]], rows[real], cosines[real]))
+        return [np.concatenate(column) for column in zip(*hits, strict=True)]
+
+    def _descend(
+        self,
+        scores: Products,
+        depth: int,
+        scan: Callable[[Ints, Ints, Ints], Found],
+        floor: Callable[[Ints, Floats], Floats],
+    ) -> Found:
+        """Scan ever more of the best candidates, until `floor` says that no other could beat the
+        last hit. Each round raises that hit, and so spares the next some work."""
+        some, found = np.arange(len(scores.scores)), Found.empty(len(scores.scores), self.top)
+        low, high = scores.level(some, depth), np.full(len(some), np.inf, np.float32)
+        while len(some):
+            owner, column = scores.between(some, low, high)
+            if len(owner):
+                places, owner = np.unique(owner, return_inverse=True)
+                more, queries = scan(some[places], owner, column), some[places]
+                both = (np.hstack([a[queries], b]) for a, b in zip(found, more, strict=True))
+                found.put(queries, Found(*both).best(self.top))
+            needed, depth = floor(some, found.scores[some, -1]), _DEEPER * depth
+            unsure = needed < low
+            some, high = some[unsure], low[unsure]
+            low = np.maximum(needed[unsure], scores.level(some, depth))
+        return found
+
+
+def _by_owner(count: int, owner: Ints, values: np.ndarray, filler: float) -> np.ndarray:
+    """Lay out values, whose owners ascend, in a padded row for each owner."""
+    place = np.arange(len(owner)) - np.searchsorted(owner, owner)
+    table = np.full((count, place.max(initial=0) + 1, *values.shape[1:]), filler, values.dtype)
+    table[owner, place] = values
+    return table

@@ -1,1 +1,0 @@
-"""Loss terms, as functions of unit-length embeddings, and the objective that sums them."""

@@ -1,0 +1,1 @@
+"""ANFI: adaptive neighbour feature interaction, as docs/methods.md reconstructs it."""

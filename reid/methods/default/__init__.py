@@ -1,0 +1,1 @@
+"""The default method: what we add to QGM-BR's clustering and matching."""
