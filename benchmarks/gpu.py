@@ -20,7 +20,7 @@ import reid
 from benchmarks.measure import header, row
 from benchmarks.plain import plain_epoch
 from benchmarks.synthetic import synthetic_features
-from cluster.base.device import default_device
+from cluster.base import default_device
 from reid.config import TrainConfig
 from reid.data.cache import cache_images
 from reid.data.readers import read_dataset

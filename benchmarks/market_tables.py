@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageFilter
 
-from cluster.base.errors import require
+from cluster.base import require
 
 SPLITS = {"bounding_box_train": "train", "query": "query", "bounding_box_test": "gallery"}
 GAMMA = {3: 0.8, 6: 1.15}  # by infrared camera

@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 import reid
-from cluster.base.device import default_device
+from cluster.base import default_device
 from reid.config import TrainConfig, starting_values
 from reid.evaluation.bench import Bench, Result
 from reid.evaluation.protocols import settings

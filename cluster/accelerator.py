@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cluster.base.slices import slices
+from cluster.base import slices
 from cluster.codes import ERROR, NORM, SCALE, encode, products
 from cluster.shortlist import Neighbours
 
@@ -12,7 +12,8 @@ _ELEMENTS = 1 << 26  # of any temporary
 
 def search(queries: Tensor, gallery: Tensor, k: int) -> Neighbours:
     """The exact `k` nearest among unit rows, which are on one device."""
-    centre, parts = gallery.mean(dim=0), []
+    centre = gallery.mean(dim=0)
+    parts = []
     asking, pool = (encode(rows, centre, torch.float16) for rows in (queries, gallery))
     own_stats, stats = (torch.from_numpy(c.stats).to(gallery.device) for c in (asking, pool))
     for rows in slices(len(queries), max(1, _ELEMENTS // len(gallery))):

@@ -12,9 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from cluster.approximate import kmeans
-from cluster.base.arrays import Floats, Ints, Mask, numbered
-from cluster.base.slices import slices
-from cluster.base.vectors import even_sample, normalised
+from cluster.base import Floats, Ints, Mask, even_sample, normalised, numbered, slices
 from cluster.centres import cluster_sums, mean_cosines
 from cluster.labels import outliers_apart
 from cluster.neighbours import nearest

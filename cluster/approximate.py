@@ -12,9 +12,7 @@ import numpy as np
 import torch
 
 from cluster import neighbours
-from cluster.base.arrays import Floats, Ints
-from cluster.base.slices import slices
-from cluster.base.vectors import unit_rows
+from cluster.base import Floats, Ints, slices, unit_rows
 from cluster.codes import encode, quickest_precision
 from cluster.refine import refine
 from cluster.shards import ShardRunner
@@ -116,13 +114,15 @@ def _search_batches(
     batches: slice, queries: Floats, gallery: Floats, cells: _Cells, k: int
 ) -> Neighbours:
     count = len(cells.centroids)
-    precision, centre = quickest_precision(), neighbours.rough_centre(gallery)
+    precision = quickest_precision()
+    centre = neighbours.rough_centre(gallery)
     members, starts = _by_cell(cells.home, count)
     codes = encode(gallery, centre, precision)[members]
     parts = []
-    for group in slices(batches, _BATCHES_AT_ONCE):
-        own = queries[group.start * _BATCH : group.stop * _BATCH]
-        own_codes, shortlist = encode(own, centre, precision), Shortlist(own, gallery, k)
+    for wave in slices(batches, _BATCHES_AT_ONCE):
+        own = queries[wave.start * _BATCH : wave.stop * _BATCH]
+        own_codes = encode(own, centre, precision)
+        shortlist = Shortlist(own, gallery, k)
         visits = _nearest_cells(own, cells.centroids, cells.depth)
         # The nearest cell goes first: the bounds that it gives spare most of the later work.
         for turn in (visits[:, :1], visits[:, 1:]):

@@ -5,10 +5,18 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from cluster.base.arrays import Floats, Ints, as_tensor, numbered, per_row
-from cluster.base.errors import require
-from cluster.base.threads import in_threads
-from cluster.base.vectors import normalised, squared_distance, unit_rows
+from cluster.base import (
+    Floats,
+    Ints,
+    as_tensor,
+    in_threads,
+    normalised,
+    numbered,
+    per_row,
+    require,
+    squared_distance,
+    unit_rows,
+)
 from cluster.shards import ShardRunner, one_shard
 
 _CANDIDATES = 10
@@ -110,7 +118,8 @@ def _search(start: int, stop: int, rows: Floats, members: Ints, starts: Ints) ->
         for place in range(len(own) if len(own) > 2 else 0):
             offsets[place] = squared_distance(rows[own[place]], middle)
         candidates = own[np.argsort(offsets, kind="mergesort")[:_CANDIDATES]]
-        least, others = np.inf, max(1, len(candidates) - 1)
+        least = np.inf
+        others = max(1, len(candidates) - 1)
         for row in candidates:
             total = squares = 0.0
             for other in candidates:

@@ -6,9 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.device import has_bfloat16
-from cluster.base.slices import slices
+from cluster.base import Floats, Ints, has_bfloat16, slices
 from cluster.base.torch_compat import int8_products
 
 SCALE, NORM, ERROR = range(3)

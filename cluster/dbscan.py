@@ -4,7 +4,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.base.arrays import Ints
+from cluster.base import Ints
 from cluster.jaccard import Graph
 from cluster.sparse import Rows
 
@@ -41,7 +41,8 @@ def _label(edges: Rows, copies: Ints, min_samples: int) -> NDArray[np.int64]:
             if min(near[row], near[other]) >= min_samples:
                 left, right = _root(parent, row), _root(parent, np.int64(other))
                 parent[max(left, right)] = min(left, right)
-    labels, clusters = np.full(count, OUTLIER), 0
+    labels = np.full(count, OUTLIER)
+    clusters = 0
     for row in range(count):
         if near[row] >= min_samples:
             root = _root(parent, row)

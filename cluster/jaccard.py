@@ -10,9 +10,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.threads import in_threads
-from cluster.base.vectors import squared_distance
+from cluster.base import Floats, Ints, in_threads, squared_distance
 from cluster.shards import ShardRunner, one_shard
 from cluster.shortlist import Neighbours
 from cluster.sparse import Rows, transpose, with_room
@@ -121,7 +119,8 @@ def _find_reverse_ranks(start: int, stop: int, indices: Ints) -> Ints:
     ranks = np.empty((stop - start, k), np.int32)
     for row in range(start, stop):
         for place in range(k):
-            theirs, rank = indices[indices[row, place]], k
+            theirs = indices[indices[row, place]]
+            rank = k
             for other in range(k):
                 rank = min(rank, other if theirs[other] == row else k)
             ranks[row - start, place] = rank
@@ -142,7 +141,8 @@ def _weigh(
     count, k = indices.shape
     half = min(half, k)
     reciprocal, taken = np.full(count, -1, np.int32), np.full(count, -1, np.int32)
-    starts, end = np.zeros(stop - start + 1, np.int64), 0
+    starts = np.zeros(stop - start + 1, np.int64)
+    end = 0
     columns, values = np.empty(0, np.int32), np.empty(0, np.float32)
     for row in range(start, stop):
         columns, values = with_room(columns, values, end, k * (half + 1))
@@ -154,7 +154,9 @@ def _weigh(
                 columns[end], values[end] = member, distances[row, place]
                 end += 1
         for entry in range(begin, end):
-            member, size, shared = columns[entry], 0, 0
+            member = columns[entry]
+            size = 0
+            shared = 0
             for place in range(half):
                 mutual = ranks[member, place] < half
                 size += mutual
@@ -184,7 +186,8 @@ def _weigh(
 @numba.njit(cache=True, nogil=True)
 def _smooth(start: int, stop: int, weights: Rows, smoothing: Ints, wanted: Ints) -> Rows:
     sums = np.zeros(len(smoothing))
-    starts, end = np.zeros(stop - start + 1, np.int64), 0
+    starts = np.zeros(stop - start + 1, np.int64)
+    end = 0
     columns, values = np.empty(0, np.int32), np.empty(0, np.float32)
     for row in range(start, stop):
         begin = end
@@ -205,8 +208,10 @@ def _smooth(start: int, stop: int, weights: Rows, smoothing: Ints, wanted: Ints)
 @numba.njit(cache=True, nogil=True)
 def _overlap(start: int, stop: int, weights: Rows, index: Rows, eps: float) -> Rows:
     count = len(weights.starts) - 1
-    shared, touched = np.zeros(count), np.empty(count + 1, np.int32)
-    starts, end = np.zeros(stop - start + 1, np.int64), 0
+    shared = np.zeros(count)
+    touched = np.empty(count + 1, np.int32)
+    starts = np.zeros(stop - start + 1, np.int64)
+    end = 0
     columns, values = np.empty(0, np.int32), np.empty(0, np.float32)
     for row in range(start, stop):
         met = 0

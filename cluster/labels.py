@@ -4,9 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cluster import approximate
-from cluster.base.arrays import Floats, Ints, per_row
-from cluster.base.errors import require
-from cluster.base.vectors import unit_rows
+from cluster.base import Floats, Ints, per_row, require, unit_rows
 from cluster.dbscan import dbscan
 from cluster.jaccard import jaccard_graph
 from cluster.neighbours import search
@@ -80,7 +78,8 @@ def neighbourhoods(
     if balance is None or len(names := np.unique(balance)) == 1:
         found = find(rows, None, max(k1, k2), exact, shards)
         return first(found, k1), first(found, k2).indices
-    share, sides = max(1, k1 // len(names)), []
+    share = max(1, k1 // len(names))
+    sides = []
     for name in names:
         members = np.flatnonzero(balance == name).astype(np.int32)
         found = find(rows, unit_rows(rows[members]), max(share, k2), exact, shards)
@@ -106,7 +105,8 @@ def nearest_rows(
     if not (hub_penalty or (camera_penalty and camera is not None)):
         return find(rows, None, k, None, shards)
     found = find(rows, None, k + _SPARE_NEIGHBOURS, None, shards)
-    merit, copies = found.cosines, found.distances == 0
+    merit = found.cosines
+    copies = found.distances == 0
     if camera is not None:
         merit -= np.float32(camera_penalty) * (camera[found.indices] == camera[:, None])
     crowding = np.sort(merit[:, 1:], axis=1)[:, -_CROWD:].sum(axis=1) / _CROWD

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.base.arrays import Ints, numbered
+from cluster.base import Ints, numbered
 from cluster.jaccard import Graph
 from cluster.sparse import Rows, transpose
 
@@ -29,9 +29,13 @@ def average_linkage(graph: Graph, most: float) -> NDArray[np.int64]:
 def _merge(later: Rows, earlier: Rows, copies: Ints, least: float) -> NDArray[np.int64]:
     """A cluster is named for its first row, and `following` leads from each row to its next."""
     count = len(copies)
-    label, size = np.arange(count), copies.copy()
-    following, last = np.full(count, -1), np.arange(count)
-    sums, touched, chain = np.zeros(count, np.int64), np.empty(count + 1, np.int64), [0]
+    label = np.arange(count)
+    size = copies.copy()
+    following = np.full(count, -1)
+    last = np.arange(count)
+    sums = np.zeros(count, np.int64)
+    touched = np.empty(count + 1, np.int64)
+    chain = [0]
     for start in range(count):
         chain = [start] if label[start] == start else chain[:0]
         while chain:
@@ -48,7 +52,9 @@ def _merge(later: Rows, earlier: Rows, copies: Ints, least: float) -> NDArray[np
                 row = following[row]
 
             # A tie goes to the cluster before this one in the chain, or the chain could be endless.
-            before, nearest, best = chain[-2] if len(chain) > 1 else -1, -1, least
+            before = chain[-2] if len(chain) > 1 else -1
+            nearest = -1
+            best = least
             for other in touched[:met]:
                 mean = sums[other] / (size[own] * size[other])
                 if other != own and (mean > best or (mean == best and other == before)):
@@ -60,7 +66,8 @@ def _merge(later: Rows, earlier: Rows, copies: Ints, least: float) -> NDArray[np
             elif nearest != before:
                 chain.append(nearest)
             else:
-                kept, row = min(own, before), max(own, before)
+                kept = min(own, before)
+                row = max(own, before)
                 following[last[kept]], last[kept] = row, last[row]
                 size[kept] += size[row]
                 while row >= 0:

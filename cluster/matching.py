@@ -10,10 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-from cluster.base.arrays import Floats, Ints, numbered
-from cluster.base.errors import require
-from cluster.base.slices import slices
-from cluster.base.vectors import unit_pair, unit_rows
+from cluster.base import Floats, Ints, numbered, require, slices, unit_pair, unit_rows
 from cluster.labels import find
 from cluster.shards import ShardRunner, one_shard
 
@@ -111,7 +108,8 @@ def match_graphs(
 
 def _release(sides: tuple[Ints, ...], nearest: tuple[Ints, ...]) -> tuple[Ints, Ints]:
     """Give a block of its own to each node that neither is nor has a nearest in its block."""
-    offset, block = len(sides[0]), np.concatenate(sides)
+    offset = len(sides[0])
+    block = np.concatenate(sides)
     wanted = np.append(nearest[0] + offset, nearest[1])
     held = block[wanted] == block
     held[wanted[held]] = True

@@ -8,11 +8,16 @@ import torch
 from numpy.typing import ArrayLike
 
 from cluster import accelerator
-from cluster.base.arrays import Floats, Ints, as_tensor
-from cluster.base.device import default_device
-from cluster.base.errors import require
-from cluster.base.slices import slices
-from cluster.base.vectors import unit_pair, unit_rows
+from cluster.base import (
+    Floats,
+    Ints,
+    as_tensor,
+    default_device,
+    require,
+    slices,
+    unit_pair,
+    unit_rows,
+)
 from cluster.codes import Codes, encode, quickest_precision
 from cluster.shortlist import Neighbours, Shortlist
 
@@ -68,7 +73,8 @@ def search(
     pool_codes: Codes | None = None,
 ) -> Neighbours:
     """One shard of `nearest`: the neighbours of `queries[rows]`. All rows must be unit length."""
-    own, pool = queries[rows], queries if gallery is None else gallery
+    own = queries[rows]
+    pool = queries if gallery is None else gallery
     k = min(k, len(pool))
     if not (k and len(own)):
         return Neighbours.empty(len(own), k)
@@ -77,7 +83,8 @@ def search(
         there = as_tensor(pool).to(device)
         asking = there[rows] if gallery is None else as_tensor(own).to(device)
         return accelerator.search(asking, there, k)
-    centre, precision = rough_centre(pool), precision or quickest_precision()
+    centre = rough_centre(pool)
+    precision = precision or quickest_precision()
     pool_codes = pool_codes or encode(pool, centre, precision)
     own_codes = pool_codes[rows] if gallery is None else encode(own, centre, precision)
 
@@ -104,7 +111,8 @@ def search(
 
 def search_by_camera(rows: Floats, camera: Ints, k: int, *, within: bool) -> Neighbours:
     """Each unit row's nearest `within` its camera, or outside it. Short lists end in index -1."""
-    codes, tiles = encode(rows, rough_centre(rows), quickest_precision()), []
+    codes = encode(rows, rough_centre(rows), quickest_precision())
+    tiles = []
     for name in np.unique(camera):
         members = np.flatnonzero(camera == name)
         tiles += [(name, members[t], codes[members[t]]) for t in slices(len(members), TILE)]

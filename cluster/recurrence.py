@@ -4,8 +4,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from cluster.base.arrays import Floats, Ints, matmul
-from cluster.base.vectors import even_sample
+from cluster.base import Floats, Ints, even_sample, matmul
 from cluster.centres import mean_cosines
 from cluster.neighbours import nearest
 from cluster.wccn import SAMPLE, Wccn

@@ -3,8 +3,7 @@
 import numba
 import numpy as np
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.threads import in_threads
+from cluster.base import Floats, Ints, in_threads
 from cluster.shards import ShardRunner
 from cluster.shortlist import Neighbours, decide
 from cluster.sparse import Rows, transpose
@@ -39,10 +38,12 @@ def _refine(
     found: Neighbours,
 ) -> None:
     count = len(indices)
-    seen_by, candidates = np.full(count, -1, np.int32), np.empty(count + 1, np.int32)
+    seen_by = np.full(count, -1, np.int32)
+    candidates = np.empty(count + 1, np.int32)
     no_bounds = np.zeros(count, np.float32)
     for slot in order[start:stop]:
-        row, size = slot + offset, 0
+        row = slot + offset
+        size = 0
         for other in listed_by.columns[listed_by.starts[row] : listed_by.starts[row + 1]]:
             candidates[size], seen_by[other] = other, row
             size += 1

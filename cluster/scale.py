@@ -7,9 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cluster.base.arrays import Floats, Ints, matmul, per_row
-from cluster.base.slices import stride
-from cluster.base.vectors import unit_rows
+from cluster.base import Floats, Ints, matmul, per_row, stride, unit_rows
 from cluster.centres import cluster_sums
 from cluster.dbscan import dbscan
 from cluster.jaccard import jaccard_graph
@@ -71,8 +69,10 @@ def best_clustering(
     """
     check_settings(k1, k2, eps, min_samples)
     rows = unit_rows(embeddings)
-    rungs, radius = [k1] if k1 else _rungs(len(rows), near), eps or mean_distance
-    best, best_merit = Clustering(np.empty(0, np.int64), rungs[0], radius, 0.0), -np.inf
+    rungs = [k1] if k1 else _rungs(len(rows), near)
+    radius = eps or mean_distance
+    best = Clustering(np.empty(0, np.int64), rungs[0], radius, 0.0)
+    best_merit = -np.inf
     if not len(rows):
         return best
     cameras = None if camera is None else per_row(camera, len(rows), "camera")
@@ -123,7 +123,8 @@ def silhouette(rows: Floats, labels: Ints) -> float:
     if len(sizes) < 2 or not len(inside):
         return 0.0
     totals = matmul(rows[sample], sums.T)[labels[sample] >= 0]
-    own, others = (np.arange(len(inside)), inside), sizes[inside] - 1
+    own = (np.arange(len(inside)), inside)
+    others = sizes[inside] - 1
     within = (totals[own] - 1) / others.clip(1)
     totals /= sizes
     totals[own] = -np.inf

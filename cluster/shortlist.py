@@ -14,9 +14,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.threads import in_threads, share_threads_with_numba
-from cluster.base.vectors import squared_distance
+from cluster.base import Floats, Ints, in_threads, share_threads_with_numba, squared_distance
 from cluster.codes import ERROR, NORM, SCALE, Codes, products
 
 _FOR_ROW, _FOR_COLUMN = 1, 2
@@ -79,7 +77,8 @@ class Shortlist:
     """The candidates of some queries, fed one tile of pairs at a time. Offer no pair twice."""
 
     def __init__(self, queries: Floats, gallery: Floats, k: int) -> None:
-        count, capacity = len(queries), 4 * k + 32
+        count = len(queries)
+        capacity = 4 * k + 32
         share_threads_with_numba()
         self._state = _State(
             queries,
@@ -100,7 +99,8 @@ class Shortlist:
         With an `offset`, query s is gallery row s + offset and the columns are queries too, so
         the same products also offer the rows to the columns.
         """
-        state, slack = self._state, np.float32(rows.slack)
+        state = self._state
+        slack = np.float32(rows.slack)
         dots = products(rows.values, columns.values).numpy()
         flags = np.zeros((len(slots), math.ceil(len(ids) / 64) * 64), np.uint8)
         tile = _Tile(dots, flags, slots, rows.stats, ids, columns.stats, slack)
@@ -179,7 +179,8 @@ def _offer(state: _State, slot: int, row: int, square: float, slack: float, erro
         state.length[slot] = place + 1
         upper = np.sqrt(np.maximum(square + slack, np.float32(0))) + error
         if upper < state.limit[slot]:
-            uppers, before = state.uppers[slot], upper
+            uppers = state.uppers[slot]
+            before = upper
             for at in range(len(uppers)):  # a sorted insertion with no branch to mispredict
                 before, uppers[at] = uppers[at], min(uppers[at], max(before, upper))
             state.limit[slot] = state.uppers[slot, -1]
@@ -191,8 +192,13 @@ def _offer(state: _State, slot: int, row: int, square: float, slack: float, erro
 def _scan_row(state: _State, tile: _Tile, row: int, reach: Floats) -> None:
     """Flag the pairs of one tile row that either side may want, and offer those for the row."""
     products, flags, slot = tile.products[row], tile.flags[row], tile.slots[row]
-    own, ids, stats, slack = tile.row_stats[:, row], tile.ids, tile.stats, tile.slack
-    scale, norm, error = np.float32(2) * own[SCALE], own[NORM], own[ERROR]
+    own = tile.row_stats[:, row]
+    ids = tile.ids
+    stats = tile.stats
+    slack = tile.slack
+    scale = np.float32(2) * own[SCALE]
+    norm = own[NORM]
+    error = own[ERROR]
     scales, norms, errors = stats[SCALE], stats[NORM], stats[ERROR]
     own_reach, shrink = state.limit[slot] + error, np.float32(1) - slack
     # Most pairs interest neither side. This loop has no branch, so it runs as vector code.
@@ -220,7 +226,8 @@ def _scan_line(state: _State, tile: _Tile, line: int, offset: int) -> None:
     products, flags, slots, row_stats, ids, stats, slack = tile
     words = flags.view(np.uint64)
     for row in range(len(slots)):
-        scale, norm = np.float32(2) * row_stats[SCALE, row], row_stats[NORM, row]
+        scale = np.float32(2) * row_stats[SCALE, row]
+        norm = row_stats[NORM, row]
         for word in range(8 * line, 8 * line + 8):
             wanted = words[row, word] & np.uint64(_FOR_COLUMN * _EVERY_BYTE)
             while wanted:

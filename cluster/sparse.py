@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from cluster.base.arrays import Floats
+from cluster.base import Floats
 
 
 class Rows(NamedTuple):

@@ -7,9 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cluster.base.arrays import Floats, matmul
-from cluster.base.slices import slices
-from cluster.base.vectors import even_sample, normalised, unit_rows
+from cluster.base import Floats, even_sample, matmul, normalised, slices, unit_rows
 from cluster.neighbours import nearest
 
 SAMPLE = 512

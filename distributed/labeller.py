@@ -8,8 +8,7 @@ import torch
 import torch.distributed as dist
 from ray.util.queue import Queue
 
-from cluster.base.arrays import Floats
-from cluster.base.errors import InputError
+from cluster.base import Floats, InputError
 from distributed.machines import this_machine
 from distributed.pool import Place, Pool, result_of
 from reid.config import TrainConfig

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 import ray
 import ray.train.torch
-from ray.train import UserCallback  # type: ignore[attr-defined]
+from ray.train import UserCallback
 from ray.train.backend import Backend
 from ray.util.queue import Queue
 
@@ -53,4 +53,5 @@ class OwnRendezvous(ray.train.torch.TorchConfig):
 
 def launch(settings: Mapping[str, Handle]) -> None:
     """`work` is an object reference to what each worker calls."""
-    ray.get(settings["work"])()
+    work: Handle = ray.get(settings["work"])
+    work()

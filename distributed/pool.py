@@ -12,8 +12,7 @@ import torch
 from ray.exceptions import RayTaskError
 from ray.util.queue import Queue
 
-from cluster.base.errors import InputError
-from cluster.base.slices import split
+from cluster.base import InputError, split
 from distributed.launcher import Event
 from distributed.machines import pinned, process_settings
 from distributed.ray_compat import Handle

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import ray
 
-from cluster.base.errors import InputError
+from cluster.base import InputError
 from distributed import janitor, ray_compat
 
 _QUIET: ray_compat.Options = {"log_to_driver": False, "logging_level": logging.ERROR}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import ray
 from ray.train import ScalingConfig
 
-from cluster.base.errors import require
+from cluster.base import require
 from distributed import runtime
 from distributed.machines import compute_machines
 from reid.config import TrainConfig
@@ -28,7 +28,8 @@ class Workers(NamedTuple):
         Args:
             crowded: Ray Train failed to place them, as it does not count what a service holds.
         """
-        machines, groups = compute_machines(), config.batch.groups
+        machines = compute_machines()
+        groups = config.batch.groups
         if runtime.most_gpus():
             most = config.workers or min(groups, sum(machine.gpus for machine in machines))
             free = int(ray.available_resources().get("GPU", 0)) if crowded else most
@@ -50,7 +51,8 @@ class Workers(NamedTuple):
 
 def check_workers(config: TrainConfig) -> None:
     """Refuse more workers than this cluster could ever run."""
-    cpus, gpus = sum(machine.cpus for machine in compute_machines()), runtime.most_gpus()
+    cpus = sum(machine.cpus for machine in compute_machines())
+    gpus = runtime.most_gpus()
     may_grow = gpus and not runtime.on_loopback()
     require(
         may_grow or (config.workers or 1) <= (gpus or cpus / _CPU_SHARE),

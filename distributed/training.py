@@ -8,7 +8,7 @@ import logging
 import os
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, wait
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from threading import Thread
 from unittest.mock import patch
@@ -20,7 +20,7 @@ from ray.train import CheckpointConfig, FailureConfig, Result, RunConfig, Traini
 from ray.train.torch import TorchTrainer
 from ray.util.queue import Empty, Queue
 
-from cluster.base.errors import CrashError
+from cluster.base import CrashError
 from distributed import ray_compat, runtime
 from distributed.launcher import Event, OwnRendezvous, TellDriver, launch
 from distributed.machines import compute_machines, pinned, process_settings, this_machine
@@ -82,7 +82,8 @@ class Training:
     def _noted(self, records: Iterator[EpochRecord]) -> Records:
         for record in records:
             if record["epoch"] > self._epoch:
-                self._epoch, self._failures = int(record["epoch"]), 0
+                self._epoch = int(record["epoch"])
+                self._failures = 0
                 self._run.folder.note_epoch(record)
                 yield record
 
@@ -107,9 +108,10 @@ class Training:
             logger.info("No GPU is free. Waiting for one.")
         try:
             while not (fitting.done() and events.empty()):
-                kind, value = None, None
-                with suppress(Empty):
+                try:
                     kind, value = events.get(timeout=0.5)
+                except Empty:
+                    kind = None
                 match kind:
                     case Event.PROGRESS:
                         self._progress(*value)
@@ -130,7 +132,7 @@ class Training:
             patience = 0
             raise
         finally:
-            ray.kill(events.actor)  # whoever uses it next fails, which ends the run
+            events.shutdown(force=True)  # whoever uses it next fails, which ends the run
             wait([fitting], timeout=patience)
 
     def _trainer(self, workers: Workers, events: Queue) -> TorchTrainer:

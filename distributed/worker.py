@@ -15,7 +15,7 @@ import torch.distributed as dist
 from ray.exceptions import RayError, RayTaskError
 from ray.util.queue import Queue
 
-from cluster.base.errors import CrashError, InputError, require
+from cluster.base import CrashError, InputError, require
 from distributed import rendezvous
 from distributed.labeller import PoolLabeller
 from distributed.launcher import Event
@@ -76,7 +76,8 @@ def _train(job: Assignment) -> None:
         job.events.put((Event.LOG, f"Training with {workers.size} {kind} worker(s)."))
     images = dict(job.images)
     for modality, pixels in job.pixels.items():  # a file of that name here may be another run's
-        images[modality] = replace(images[modality], held=ray.get(pixels))
+        held: Handle = ray.get(pixels)
+        images[modality] = replace(images[modality], held=held)
     labeller = PoolLabeller(job.config, images, workers, device, job.events)
     network, resume = ray.get(job.start)
     if reported := ray.train.get_checkpoint():  # these workers replace others
@@ -109,8 +110,8 @@ def _report(driver: str, workers: ProcessGroup, state: Checkpoint) -> None:
         folder = Path(storage.experiment_fs_path, checkpoint_name(state.epoch))
         call_on(driver, state.save, folder)
         checkpoint = ray.train.Checkpoint(str(folder), storage.storage_filesystem)
-    in_place = ray.train.CheckpointUploadMode.NO_UPLOAD  # type: ignore[attr-defined]
-    ray.train.report(state.history[-1], checkpoint=checkpoint, checkpoint_upload_mode=in_place)  # type: ignore[call-arg]
+    in_place = ray.train.CheckpointUploadMode.NO_UPLOAD
+    ray.train.report(state.history[-1], checkpoint=checkpoint, checkpoint_upload_mode=in_place)
 
 
 def _throttled(events: Queue) -> Progress:

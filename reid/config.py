@@ -5,7 +5,7 @@ The defaults are `recipe=default size=full`; `conf/` says how the others differ.
 
 from dataclasses import dataclass, field
 
-from cluster.base.errors import require
+from cluster.base import require
 from reid.methods.anfi.settings import AnfiConfig
 from reid.methods.default import settings as default
 from reid.methods.qgm_br import settings as qgm_br

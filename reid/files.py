@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from cluster.base.errors import InputError
+from cluster.base import InputError
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, require
 from reid.config import TrainConfig, starting_values
 from reid.settings import Values, flatten
 
@@ -82,7 +82,8 @@ def format_of(stored: Mapping[str, object]) -> int:
 
 def upgraded(stored: Mapping[str, object]) -> Values:
     """Nested or dotted settings, in today's format. A key that is missing has its default."""
-    settings, version = flatten(stored), format_of(stored)
+    settings = flatten(stored)
+    version = format_of(stored)
     require(
         version in (*_STEPS, FORMAT),
         f"The settings have format {version}, and this release reads 1 to {FORMAT}. Upgrade reid.",

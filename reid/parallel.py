@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
-from cluster.base.slices import slices
+from cluster.base import slices
 
 
 def in_parallel[S, T](work: Callable[[S], T], items: Sequence[S]) -> Iterator[T]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, cast
 
-from cluster.base.errors import require
+from cluster.base import require
 
 type Values = dict[str, Any]
 """Settings by dotted key, such as `{"loss.mu": 0.5}`."""

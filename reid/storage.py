@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from pyarrow import ArrowException, fs
 
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, require
 
 _THREADS = 16
 _copies: list[tempfile.TemporaryDirectory[str]] = []  # each is deleted when the process ends
@@ -52,13 +52,16 @@ class Mirror:
         endpoint = os.environ.get("AWS_ENDPOINT_URL")
         try:
             if parts.scheme == "s3" and endpoint and not parts.query:
-                self._files, root = fs.S3FileSystem(endpoint_override=endpoint), uri[5:]
+                self._files = fs.S3FileSystem(endpoint_override=endpoint)
+                root = uri[5:]
             else:
                 self._files, root = fs.FileSystem.from_uri(escaped)
         except (ArrowException, OSError, ValueError) as error:
             raise InputError(f"Cannot reach {uri}: {error}") from error
         _copies.append(tempfile.TemporaryDirectory(prefix="reid-copy-"))
-        self.uri, self.root, self.path = uri, root.rstrip("/"), Path(_copies[-1].name)
+        self.uri = uri
+        self.root = root.rstrip("/")
+        self.path = Path(_copies[-1].name)
         self._sent: dict[Path, int] = {}
 
     def is_file(self) -> bool:

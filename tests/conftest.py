@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from cluster.base.device import default_device
+from cluster.base import default_device
 from reid.cli.compose import compose
 from reid.data.sample import render
 from reid.run.prepare import prepared

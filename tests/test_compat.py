@@ -95,7 +95,8 @@ before = state()
 import cluster, reid
 for package in (cluster, reid):
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        __import__(module.name)
+        if not module.name.startswith("reid.cli."):  # the program, which imports Ray
+            __import__(module.name)
 assert state() == before
 """
     subprocess.run([sys.executable, "-c", code], check=True, env={"HOME": str(Path.home())})

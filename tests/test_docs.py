@@ -124,6 +124,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_each_equation_names_a_function_that_exists():
-    names = re.findall(r"\| `((?:reid|cluster)\.[\w.]+)` \|", (ROOT / "docs/methods.md").read_text())
+    names = re.findall(
+        r"\| `((?:reid|cluster)\.[\w.]+)` \|", (ROOT / "docs/methods.md").read_text()
+    )
     assert len(names) > 10
     assert all(callable(pkgutil.resolve_name(name)) for name in names)

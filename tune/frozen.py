@@ -9,7 +9,7 @@ from dataclasses import astuple
 
 import numpy as np
 
-from cluster.base.errors import InputError
+from cluster.base import InputError
 from reid.config import TrainConfig
 from reid.progress import Progress, silent
 from reid.ranking.registry import settings_in, takes_head
@@ -31,8 +31,10 @@ class FrozenSearch:
         progress: Progress = silent,
     ) -> None:
         self._plan, self._values, self._objective, self._folder = plan, values, objective, folder
-        self._journal, self._progress = folder.rows(), progress
-        self._done, self._scores = 0, dict[tuple[object, ...], float]()
+        self._journal = folder.rows()
+        self._progress = progress
+        self._done = 0
+        self._scores = dict[tuple[object, ...], float]()
 
     def run(self) -> float | None:
         """The best score; None if every trial failed."""
@@ -43,7 +45,8 @@ class FrozenSearch:
     def _search(
         self, level: Level, outer: Values, inner: Callable[[Values], float | None]
     ) -> float | None:
-        proposer, scores = self._plan.proposer(level, self._plan.config), []
+        proposer = self._plan.proposer(level, self._plan.config)
+        scores = []
         while proposer.asked < proposer.count:
             values = proposer.ask()
             if self._done < len(self._journal):  # a longer study may propose otherwise
@@ -58,7 +61,8 @@ class FrozenSearch:
         self._done += 1
         if self._done <= len(self._journal):
             return self._journal[self._done - 1]["score"]
-        start, row = time.perf_counter(), dict(values)
+        start = time.perf_counter()
+        row = dict(values)
         try:
             config = self._plan.config.with_values(values)
             parts = {f"score_{name}": self._score(name, config) for name in self._plan.rankers}

@@ -9,9 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.slices import slices
-from cluster.base.vectors import canonical_order, unit_rows
+from cluster.base import Floats, Ints, canonical_order, slices, unit_rows
 from reid.data.augment import Chances, RandomDraws, augment
 from reid.data.cache import to_tensor
 from reid.data.decode import decode
@@ -75,12 +73,14 @@ class Objective:
     @cached_property
     def sample(self) -> Sample:
         """Clustered by the default settings, so that a trial cannot move its own goalposts."""
-        training, rng = self.data.training.without("person"), np.random.default_rng(self.seed)
+        training = self.data.training.without("person")
+        rng = np.random.default_rng(self.seed)
         if len(training) > _MOST_IMAGES:
             training = training.take(rng.permutation(len(training))[:_MOST_IMAGES])
         rows = self.embedder.embed_dataset(training)
         order = canonical_order(rows)  # the table's own order gives the people away
-        training, rows = training.take(order), unit_rows(rows[order])
+        training = training.take(order)
+        rows = unit_rows(rows[order])
         modality = training.codes("modality")
         return Sample(
             training, rows, modality, *pseudo_people(rows, modality, training.codes("camera"))
@@ -104,8 +104,10 @@ class Objective:
         no block joins two modalities, the queries are second augmented copies of the gallery's own.
         """
         dataset, _, modality, people, _ = self.sample
-        rng, known = np.random.default_rng(self.seed), np.flatnonzero(people >= 0)
-        augmented, camera = self._augmented(dataset, 0), dataset.codes("camera")
+        rng = np.random.default_rng(self.seed)
+        known = np.flatnonzero(people >= 0)
+        augmented = self._augmented(dataset, 0)
+        camera = dataset.codes("camera")
         pool = known[modality[known] == modality.min()]  # visible, if there are any
         asking = known[modality[known] != modality.min()]
         matched = np.isin(people[asking], people[pool]).any()

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from cluster.base.errors import require
+from cluster.base import require
 from reid.config import TrainConfig
 from reid.files import locked, write_text
 from reid.migration import FORMAT, differences, format_of, stamped
@@ -118,7 +118,9 @@ class TrialFolder:
     """One network: its values, its run, and a journal of the combinations scored with it."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.run, self.model = path, path / "run", path / "model"
+        self.path = path
+        self.run = path / "run"
+        self.model = path / "model"
         self._values, self._journal = path / "values.json", path / "rows.jsonl"
         self._outcome = path / "outcome.json"
 

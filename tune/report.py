@@ -9,7 +9,7 @@ from optuna.distributions import CategoricalDistribution
 from scipy.stats import rankdata
 from sklearn.ensemble import RandomForestRegressor
 
-from cluster.base.slices import stride
+from cluster.base import stride
 from reid.evaluation.bench import Evaluation
 from reid.evaluation.tables import Table, score_table
 from reid.report.page import Picture, chart, write_page
@@ -83,10 +83,8 @@ def _sensitivity(
     column = f"score_{key.partition('.')[0]}"
     scores = np.array([row.get(column, row["score"]) for row in rows])
     places = _scaled(values, [row[key] for row in rows])
-    listed, unset = (
-        isinstance(values, CategoricalDistribution),
-        np.array([r[key] is None for r in rows]),
-    )
+    listed = isinstance(values, CategoricalDistribution)
+    unset = np.array([r[key] is None for r in rows])
     with chart(charts, key, "", unit) as axes:
         if unset.any():
             axes.axhline(scores[unset].max(), color="grey", linestyle=":", label="self-set")
@@ -106,7 +104,8 @@ def _sensitivity(
 
 def _scaled(values: Any, chosen: list[Any]) -> np.ndarray:
     if isinstance(values, CategoricalDistribution):
-        known, span = list(values.choices), max(1, len(values.choices) - 1)
+        known = list(values.choices)
+        span = max(1, len(values.choices) - 1)
         return np.array([known.index(one) / span if one in known else -0.15 for one in chosen])
     numbers = np.array([values.low, values.high, *chosen], float)
     low, high, *rest = np.log(numbers.clip(1e-12)) if values.log else numbers

@@ -87,7 +87,7 @@ def train_all(
         redirect_stdout(io.StringIO()),  # Tune prints a banner, whatever it is told
     ):
         check_workers(config)
-        # A trial only supervises its workers, from the node that has the files. If it held even a
+        # A trial only supervises its workers, from the machine that has the files. If it held even a
         # sliver of a CPU, they might never start.
         here = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
         tune.Tuner(
@@ -122,7 +122,8 @@ class _Searcher(Searcher):
         super().__init__("stage_score", "max")
         self._task, self._progress, self._ended = task, progress, 0
         self._proposer = task.plan.proposer(Level.NETWORK, task.plan.config)
-        self.count, self._running = self._proposer.count, dict[str, _Task]()
+        self.count = self._proposer.count
+        self._running = dict[str, _Task]()
 
     def suggest(self, trial_id: str) -> Any:
         task = self._task
@@ -187,7 +188,8 @@ class _Trial(tune.Trainable):
 
 
 def _stages(task: _Task) -> Generator[Values, None, None]:
-    folder, start = task.study.trial(task.number), time.perf_counter()
+    folder = task.study.trial(task.number)
+    start = time.perf_counter()
     try:
         config = replace(task.config.with_values(task.values or {}), output=str(folder.run))
         with prepared(config) as run:

@@ -15,7 +15,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from cluster.base.errors import require
+from cluster.base import require
 from reid.config import TrainConfig
 from reid.progress import quiet
 from reid.ranking.registry import settings_in
@@ -71,7 +71,9 @@ def parse_space(entries: Mapping[str, Any], checked: Callable[[str, Any], Any]) 
                 isinstance(entry, dict) and entry.keys() - {"log"} == {"low", "high"},
                 f"{key} takes a list of values or {{low: A, high: B}}, not {entry!r}.",
             )
-            low, high, log = checked(key, entry["low"]), checked(key, entry["high"]), "log" in entry
+            low = checked(key, entry["low"])
+            high = checked(key, entry["high"])
+            log = "log" in entry
             log = log and bool(entry["log"])
             require(
                 {type(low), type(high)} in ({int}, {float}), f"{key} takes a list, not a range."
@@ -97,7 +99,9 @@ class Proposer:
 
     def __init__(self, space: Space, config: TrainConfig, search: str, count: int | None) -> None:
         own = config.values()
-        self._space, self._listed, self.asked = space, [{key: own[key] for key in space}], 0
+        self._space = space
+        self._listed = [{key: own[key] for key in space}]
+        self.asked = 0
         if search == "grid":
             points = list(map(_points, space.values()))
             require(math.prod(map(len, points)) <= _LARGEST_GRID, "That grid is too large.")
@@ -106,7 +110,8 @@ class Proposer:
             self._listed += [grid[at] for at in order if grid[at] != self._listed[0]]
             count = min(count or len(self._listed), len(self._listed))
         self.count = count if space and count else 1
-        samplers, seed = optuna.samplers, config.seed % 2**32
+        samplers = optuna.samplers
+        seed = config.seed % 2**32
         sampler = (
             samplers.TPESampler(n_startup_trials=min(10, max(3, self.count // 3)), seed=seed)
             if search == "optuna"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, require
 from reid.data.table import Dataset
 from reid.evaluation import protocols
 
@@ -22,11 +22,13 @@ class Split(NamedTuple):
 
 def split(dataset: Dataset, objective: str, seed: int) -> Split:
     """Validate on the `val` rows, or else on a quarter of the training people."""
-    training, validation = dataset.for_training(), None
+    training = dataset.for_training()
+    validation = None
     require(len(training), f"{dataset.root} has no image whose split is train.")
     if objective == "label_free":
         return Split(training, None)
-    rest, given = training, dataset.where("split", "val") if dataset.has("split") else None
+    rest = training
+    given = dataset.where("split", "val") if dataset.has("split") else None
     if given and (unnamed := given.lacking("person")):
         raise InputError(f"{len(unnamed)} val images have no person, such as {unnamed[0]}.")
     if given and given.has("person"):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cluster.base.errors import CrashError, require
+from cluster.base import CrashError, require
 from reid.config import TrainConfig
 from reid.data import sample
 from reid.data.names import path_text
@@ -47,7 +47,8 @@ class Outcome(NamedTuple):
 def run_study(plan: Plan, progress: Progress = silent) -> Outcome:
     """Run a study, or go on with one. Ray starts only if some network must be trained."""
     plan = replace(plan, config=with_absolute_paths(plan.config))
-    config, folder = plan.config, StudyFolder(plan.config.output)
+    config = plan.config
+    folder = StudyFolder(plan.config.output)
     given = Embedder.load(plan.model) if plan.model else None
     dataset = read_dataset(config.data.root or sample.render(folder.sample), config.data.variant)
     modalities = training_rows(dataset, config)[1]
@@ -78,7 +79,8 @@ def run_study(plan: Plan, progress: Progress = silent) -> Outcome:
         chosen = replace(config.with_values({key: best[key] for key in plan.space}), output=None)
         write_text(folder.best, as_yaml(chosen))
 
-        embedder, rankers = objective.embedder, dict.fromkeys(["cosine", *plan.rankers])
+        embedder = objective.embedder
+        rankers = dict.fromkeys(["cosine", *plan.rankers])
         embedder.head = embedder.network.head = objective.head(chosen.anfi)
         evaluation = test_scores(dataset, embedder, rankers, chosen, progress)
         save_with_scores(embedder, evaluation, folder.model, folder.metrics)
@@ -116,7 +118,8 @@ def _with_training(
 
 def _trial_config(plan: Plan, training: Dataset, folder: StudyFolder) -> TrainConfig:
     """Trials train on a table of their own, which has neither validation nor test images."""
-    config, sides = plan.config, set(training.column("modality"))
+    config = plan.config
+    sides = set(training.column("modality"))
     shown = (
         training if config.supervised or "supervised" in plan.space else training.without("person")
     )

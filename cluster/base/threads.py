@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from cluster.base.slices import split
+from cluster.base.slicing import split
 
 
 def in_threads[T](kernel: Callable[..., T], rows: slice, *shared: object) -> list[T]:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cluster.base.arrays import Floats, Ints
 from cluster.base.errors import InputError, require
-from cluster.base.slices import stride
+from cluster.base.slicing import stride
 from cluster.base.threads import in_threads
 
 

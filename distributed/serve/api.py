@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.responses import FileResponse
 
-from cluster.base.errors import InputError
+from cluster.base import InputError
 from distributed.serve.guard import PAGE, Guard, problem
 from distributed.serve.routes import data_routes
 from distributed.serve.schemas import Problem

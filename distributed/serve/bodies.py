@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, require
 from distributed.serve.schemas import MOST_BYTES, MOST_IMAGES
 from reid.data.decode import Named, TooLargeError
 
@@ -61,13 +61,13 @@ async def read[J: BaseModel, F: BaseModel](
 def described(as_json: type[BaseModel], as_form: type[BaseModel]) -> dict[str, Any]:
     """The OpenAPI of such a body."""
 
-    def inlined(node: Any, definitions: dict[str, Any]) -> Any:
-        if isinstance(node, list):
-            return [inlined(item, definitions) for item in node]
-        if not isinstance(node, dict):
-            return node
-        node = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else node
-        return {key: inlined(value, definitions) for key, value in node.items()}
+    def inlined(part: Any, definitions: dict[str, Any]) -> Any:
+        if isinstance(part, list):
+            return [inlined(item, definitions) for item in part]
+        if not isinstance(part, dict):
+            return part
+        part = definitions[part["$ref"].rpartition("/")[2]] if "$ref" in part else part
+        return {key: inlined(value, definitions) for key, value in part.items()}
 
     schemas = {"application/json": as_json.model_json_schema(), _FORM: as_form.model_json_schema()}
     content = {kind: {"schema": inlined(s, s.pop("$defs", {}))} for kind, s in schemas.items()}

@@ -16,8 +16,7 @@ from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 from starlette.types import ASGIApp
 
-from cluster.base.arrays import Floats
-from cluster.base.errors import InputError, require
+from cluster.base import Floats, InputError, require
 from distributed import ray_compat, runtime
 from distributed.machines import compute_machines, serving_settings, this_machine
 from distributed.ray_compat import Handle
@@ -74,14 +73,15 @@ def application(args: Mapping[str, Any]) -> serve.Application:
             "target_ongoing_requests": _REQUESTS_AT_ONCE // 4,
         },
     )
+    no_gpu = {"CUDA_VISIBLE_DEVICES": ""}  # it reserves none, and Ray would show it all
     here = {"label_selector": {"ray.io/node-id": this_machine()}}
-    ingress = Ingress.options(ray_actor_options=_actor(os.cpu_count() or 1) | here)  # type: ignore[attr-defined]
+    ingress = Ingress.options(ray_actor_options=_actor(os.cpu_count() or 1, **no_gpu) | here)  # type: ignore[attr-defined]
     settings = args.get("shards", 1), args.get("options", {}), digest(token_of(folder))
     return ingress.bind(folder, embedding.bind(), *settings)
 
 
-def _actor(threads: int) -> ray_compat.Options:
-    return {"num_cpus": 0, "runtime_env": {"env_vars": serving_settings(threads)}}
+def _actor(threads: int, **variables: str) -> ray_compat.Options:
+    return {"num_cpus": 0, "runtime_env": {"env_vars": serving_settings(threads) | variables}}
 
 
 def _stay_on_loopback() -> None:
@@ -105,7 +105,8 @@ class Embedding:
         from reid.models.embedder import Embedder
 
         _stay_on_loopback()
-        self._load, self._models = Embedder, dict[str, Embedder]()
+        self._load = Embedder
+        self._models = dict[str, Embedder]()
 
     @serve.batch(max_batch_size=_REQUESTS_AT_ONCE, batch_wait_timeout_s=0)
     async def __call__(self, jobs: list[_Job]) -> list[Any]:
@@ -123,9 +124,11 @@ class Embedding:
 
     def _together(self, jobs: list[_Job]) -> list[Any]:
         if (name := jobs[0].fingerprint) not in self._models:
-            self._models = {name: self._load(ray.get(jobs[0].model))}
+            network: Handle = ray.get(jobs[0].model)
+            self._models = {name: self._load(network)}
         counts = [len(job.files) for job in jobs]
-        files, frames = [file for job in jobs for file in job.files], list[str]()
+        files = [file for job in jobs for file in job.files]
+        frames = list[str]()
         modalities = np.repeat([job.modality for job in jobs], counts)
         rows = self._models[name].embed_each(files, modalities, frames=frames)
         if frames and jobs[1:]:  # their names do not say whose they are
@@ -155,7 +158,9 @@ class Ingress(ray_compat.BuildsItsApp):
             folder, create=False, shards=ActorShards(shards) if shards > 1 else 1
         )
         self._service = Service(gallery, shards, self._embed, options)
-        self._embedding, self._digest, self._stored = embedding, token_digest, dict[str, Handle]()
+        self._embedding = embedding
+        self._digest = token_digest
+        self._stored = dict[str, Handle]()
         if gallery.model_folder():
             import_module("reid.models.embedder")
         gc.freeze()  # or each large body sets off collections that walk every imported module

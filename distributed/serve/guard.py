@@ -45,7 +45,9 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        start, size, status = time.perf_counter(), 0, 500
+        start = time.perf_counter()
+        size = 0
+        status = 500
 
         async def limited() -> Message:
             nonlocal size

@@ -10,7 +10,7 @@ from pathlib import Path
 from ray import serve
 from ray.exceptions import RayError
 
-from cluster.base.errors import CrashError, InputError, require
+from cluster.base import CrashError, InputError, require
 from distributed import ray_compat, runtime
 from distributed.serve.deployments import LOGGING, application, token_of
 from reid.gallery.gallery import Gallery

@@ -1,11 +1,11 @@
 """The data routes. Each parses, makes one call of the library, and returns its result."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from cluster.base.errors import require
+from cluster.base import require
 from distributed.serve import bodies, schemas
 from distributed.serve.bodies import at_most
 from distributed.serve.service import Service
@@ -18,7 +18,9 @@ _ADDITIONS = schemas.EmbeddingAddition, schemas.ImageAddition
 
 
 def data_routes(service: Service) -> APIRouter:
-    router, gallery, call = APIRouter(prefix="/v1"), service.gallery, service.call
+    router = APIRouter(prefix="/v1")
+    gallery = service.gallery
+    call = service.call
 
     @router.post(
         "/search", response_model=schemas.Results, openapi_extra=bodies.described(*_SEARCHES)
@@ -26,10 +28,13 @@ def data_routes(service: Service) -> APIRouter:
     async def search(request: Request) -> Response:
         """Search the whole gallery, or what `where` leaves. `modality` is the queries'."""
         body = await bodies.read(request, *_SEARCHES)
+        queries: Any
         if isinstance(body, schemas.ImageSearch):
             queries, _, frames, model = await service.embed(body.image, body.modality)
         else:
-            queries, frames, model = body.embeddings, [], body.model
+            queries = body.embeddings
+            frames = []
+            model = body.model
         at_most(len(queries), schemas.MOST_QUERIES, "queries")
         at_most(len(queries) * body.top, schemas.MOST_HITS, "hits in all")
         answers = await call(
@@ -53,8 +58,8 @@ def data_routes(service: Service) -> APIRouter:
             return {"ids": list(map(str, body.ids))}
         require(len(body.id) in (0, len(body.image)), "Give an id for each image, or none.")
         embeddings, thumbnails, frames, model = await service.embed(body.image, body.modality, True)
-        given = by_plural({name: cells for name, cells in body if cells})
-        facts = {name: cells[0] if len(cells) == 1 else cells for name, cells in given.items()}
+        given = by_plural({name: values for name, values in body if values})
+        facts = {name: values[0] if len(values) == 1 else values for name, values in given.items()}
         added = await call(
             gallery.add,
             body.id or [file.name for file in body.image],

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
-from cluster.base.arrays import Floats
+from cluster.base import Floats
 from reid.data.decode import Named
 from reid.gallery.gallery import Gallery
 from reid.gallery.shard import UnavailableError
@@ -67,7 +67,8 @@ class Service:
             try:
                 await self._in_thread(self._load)
                 self.records = await self._in_thread(partial(len, self.gallery))
-                self.ready, self.failures = True, []
+                self.ready = True
+                self.failures = []
             except Exception as error:
                 self.ready = False
                 self.failures = [*self.failures[-9:], str(error) or repr(error)]

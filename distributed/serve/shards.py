@@ -22,7 +22,8 @@ class ActorShards:
     """The `ShardSet` of a served gallery. They hold nothing on disk."""
 
     def __init__(self, count: int) -> None:
-        machines, self._actors = compute_machines(), []
+        machines = compute_machines()
+        self._actors = []
         neighbours = math.ceil(count / len(machines))
         for machine in (machines * neighbours)[:count]:
             placed = _Actor.options(

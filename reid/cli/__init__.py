@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from cluster.base.errors import require
+from cluster.base import require
 from reid.cli import gallery, searching
 from reid.cli.options import DATA, MODEL, AsJson, RankerConfig, Variant
 from reid.cli.parsing import App
@@ -120,7 +120,8 @@ def evaluate(
         from reid.evaluation.bench import DEFAULT_RANKERS
         from reid.evaluation.tables import score_table
 
-        rankers, options = ranker or DEFAULT_RANKERS, _options(setting or [])
+        rankers = ranker or DEFAULT_RANKERS
+        options = _options(setting or [])
         for name, saved in ranker_options(config).items():
             if name in rankers or "all" in rankers:
                 options[name] = saved | options.get(name, {})

@@ -13,7 +13,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, require
 from reid.config import TrainConfig, starting_values
 from reid.migration import read_settings, upgraded
 from reid.ranking.registry import SettingsByRanker, settings_in

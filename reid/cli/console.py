@@ -12,7 +12,7 @@ import rich.progress
 import rich.table
 from rich.console import Console
 
-from cluster.base.errors import CrashError, InputError
+from cluster.base import CrashError, InputError
 from reid.progress import Progress
 
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ def command() -> Iterator[Progress]:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for name in ("reid", "cluster", "distributed", "tune"):
         logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [_Handler()], False
+        logger.handlers = [_Handler()]
+        logger.propagate = False
         logger.setLevel(logging.INFO)
     try:
         with _bars() if log.is_terminal else _lines() as progress:
@@ -83,7 +84,8 @@ def _lines() -> Iterator[Progress]:
         if done == total:
             del begun[task]
         elif done > first and now - max(last, start) > _SECONDS_BETWEEN_LINES:
-            left, last = round((now - start) * (total - done) / (done - first)), now
+            left = round((now - start) * (total - done) / (done - first))
+            last = now
             bar = ("#" * (20 * done // total)).ljust(20, "-")
             log.print(f"{task} [{bar}] {done}/{total}, {left // 60}:{left % 60:02d} left")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cluster.base.errors import require
+from cluster.base import require
 from reid.cli.options import DATA, MODEL, AsJson, GalleryFolder, Variant
 from reid.cli.parsing import App
 from reid.progress import Progress
@@ -68,7 +68,8 @@ def add(
         from reid.gallery.gallery import Gallery
         from reid.models.embedder import Embedder
 
-        embedder, dataset = Embedder.load(model) if model else None, None
+        embedder = Embedder.load(model) if model else None
+        dataset = None
         if data.is_file() and parquet.has_embeddings(data):
             require(not (modality or split), "--modality and --split choose among images only.")
         else:
@@ -111,7 +112,8 @@ def list_records(folder: GalleryFolder, as_json: AsJson = False) -> None:
     with opened(folder) as (gallery, _):
         from reid.cli import console
 
-        records, stats = gallery.records(), gallery.stats()
+        records = gallery.records()
+        stats = gallery.stats()
         if not as_json:
             console.print_rows(records)
         summary = "{records} records in {blocks} blocks; {people} people are named."

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cluster.base.errors import require
+from cluster.base import require
 from reid.cli.gallery import opened
 from reid.cli.options import AsJson, GalleryFolder, RankerConfig
 from reid.ranking.registry import SERVED

@@ -62,7 +62,8 @@ def print_run(folder: RunFolder, as_json: bool = False) -> None:
 def run_demo(overrides: Sequence[str], output: Path, progress: Progress) -> None:
     folder = run_training([*DEMO, *overrides, f"output={output}"], None, progress)
     evaluation = evaluate(folder.sample, model=folder.model, rankers=["cosine"], progress=progress)
-    paths, person = evaluation.bench.test.column("path"), evaluation.bench.person
+    paths = evaluation.bench.test.column("path")
+    person = evaluation.bench.person
     out.print("\nPeople that it never saw. Each infrared query, then its nearest visible images:")
     for query, hits in sample_searches(evaluation, "cosine"):
         marks = [

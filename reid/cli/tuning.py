@@ -14,7 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 import tune
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, require
 from reid.cli import console
 from reid.cli.compose import compose
 from reid.config import TrainConfig
@@ -30,7 +30,8 @@ _OWN = ("space", "trials", "search", "objective", "model")
 
 def compose_plan(overrides: Sequence[str], file: Path | None = None) -> Plan:
     own: Values = {}
-    changes, rest = {}, []
+    changes = {}
+    rest = []
     for override in overrides:
         key, _, value = override.partition("=")
         if key in _OWN:
@@ -55,7 +56,8 @@ def compose_plan(overrides: Sequence[str], file: Path | None = None) -> Plan:
 
 
 def print_outcome(outcome: Outcome, plan: Plan, as_json: bool) -> None:
-    folder, best = outcome.folder, {key: outcome.best[key] for key in plan.space}
+    folder = outcome.folder
+    best = {key: outcome.best[key] for key in plan.space}
     paths = {
         "settings": folder.best,
         "model": folder.model,

@@ -70,7 +70,8 @@ def augment(images: Tensor, modality: str, chances: Chances, draws: RandomDraws)
     if modality == INFRARED:
         curved = 1 - (1 - chances.tone) * (1 - chances.temperature)
     else:
-        images, curved = _drop_colour(images, chances, draws), chances.tone
+        images = _drop_colour(images, chances, draws)
+        curved = chances.tone
     if curved:
         images = _curve(images, curved, draws)
     images = _move(images, draws)
@@ -80,7 +81,8 @@ def augment(images: Tensor, modality: str, chances: Chances, draws: RandomDraws)
 
 
 def _relight(images: Tensor, chance: float, draws: RandomDraws) -> Tensor:
-    gamma, exposure = draws.between(-0.3, 0.3).exp(), draws.between(-0.3, 0.3)
+    gamma = draws.between(-0.3, 0.3).exp()
+    exposure = draws.between(-0.3, 0.3)
     cast = draws.between(-0.05, 0.05, images.shape[1])
     relit = (images**gamma * (exposure + cast).exp()).clamp_(max=1)
     return torch.where(draws.chance(chance), relit, images)
@@ -95,7 +97,8 @@ def _flip_polarity(images: Tensor, chance: float, draws: RandomDraws) -> Tensor:
 
 
 def _drop_colour(images: Tensor, chances: Chances, draws: RandomDraws) -> Tensor:
-    mix, mixed = draws.between(0.01, 1, 3) ** 3, draws.chance(chances.channels)
+    mix = draws.between(0.01, 1, 3) ** 3
+    mixed = draws.chance(chances.channels)
     luma = torch.cat([torch.full_like(mix[:, :1], share) for share in LUMA], dim=1)
     weights = torch.where(mixed, mix / mix.sum(dim=1, keepdim=True), luma)
     grey = (images * weights).sum(dim=1, keepdim=True)

@@ -13,9 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cluster.base.arrays import Floats, Ints, numbered
-from cluster.base.errors import InputError, require
-from cluster.base.slices import chunks
+from cluster.base import Floats, InputError, Ints, chunks, numbered, require
 from reid.data.colour import colour_histograms
 from reid.data.decode import Pixels, channels, decode, frames_warning
 from reid.data.schema import FACTS
@@ -109,7 +107,9 @@ def cache_images(
             return error
 
     own = np.flatnonzero(dataset.column("modality") == modality)
-    file, hashes, faults = folder / f"{modality}.pixels", {}, []
+    file = folder / f"{modality}.pixels"
+    hashes = {}
+    faults = []
     folder.mkdir(parents=True, exist_ok=True)
     with file.open("wb") as sink:
         for done, pixels in enumerate(in_parallel(attempt, dataset.take(own).files())):

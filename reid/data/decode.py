@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from cluster.base.errors import InputError
+from cluster.base import InputError
 from reid.data.levels import eight_bits
 from reid.data.names import path_text
 from reid.data.schema import INFRARED

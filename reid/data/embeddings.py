@@ -7,10 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cluster.base.arrays import Floats
-from cluster.base.errors import InputError, require
-from cluster.base.slices import slices
-from cluster.base.vectors import unit_rows
+from cluster.base import Floats, InputError, require, slices, unit_rows
 from reid.data.table import Dataset
 from reid.files import replacing
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cluster.base.errors import InputError
+from cluster.base import InputError
 
 LONGEST_TEXT = 4096
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 import pyarrow as pa
 
-from cluster.base.errors import InputError
+from cluster.base import InputError
 from reid.data.names import checked_name, checked_person
 from reid.data.times import checked_time
 

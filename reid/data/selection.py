@@ -1,6 +1,6 @@
 """The part of a data set that a run trains on."""
 
-from cluster.base.errors import require
+from cluster.base import require
 from reid.config import TrainConfig
 from reid.data.readers import SINGLE_MODALITY_LAYOUTS
 from reid.data.schema import MODALITIES, VISIBLE
@@ -9,13 +9,15 @@ from reid.data.table import Dataset
 
 def training_rows(dataset: Dataset, config: TrainConfig) -> tuple[Dataset, tuple[str, ...]]:
     """The table that training may see, and the modalities to take from it."""
-    training, source = dataset.for_training(), config.data.root or dataset.root
+    training = dataset.for_training()
+    source = config.data.root or dataset.root
     require(len(training), f"{source} has no image whose split is train.")
     only = config.data.modality or (VISIBLE if dataset.layout in SINGLE_MODALITY_LAYOUTS else None)
     modalities = (only,) if only else MODALITIES
     for modality in modalities:
         (other,) = set(MODALITIES) - {modality}
-        count, least = len(training.where("modality", modality)), config.clustering.min_samples
+        count = len(training.where("modality", modality))
+        least = config.clustering.min_samples
         require(
             count,
             f"{source} has no {modality} images to train on. Add some (under a folder "

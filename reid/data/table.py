@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cluster.base.arrays import numbered
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, numbered, require
 from reid.data.names import STRANGER, checked_text, files_of
 from reid.data.schema import FACTS, INFRARED, TABLE_COLUMNS, VISIBLE, modality_numbers
 

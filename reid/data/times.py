@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 import numpy as np
 from dateutil import parser
 
-from cluster.base.errors import InputError
+from cluster.base import InputError
 
 _FORMS = "like 2027-01-31T18:30:00+01:00 or 31 Jan 2027, or seconds since 1970"
 _YEAR_1990, _YEAR_2100 = 631_152_000, 4_102_444_800

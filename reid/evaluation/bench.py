@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.vectors import unit_rows
+from cluster.base import Floats, Ints, unit_rows
 from reid.data.table import Dataset
 from reid.evaluation import protocols
 from reid.evaluation.metrics import RANKS, Identities, Scores, score_slices
@@ -43,7 +42,8 @@ class Bench:
     """Test images and their embeddings, on which rankers can be tried."""
 
     def __init__(self, test: Dataset, embeddings: Floats) -> None:
-        self.test, self.embeddings = test, unit_rows(embeddings)
+        self.test = test
+        self.embeddings = unit_rows(embeddings)
         self.person, self._modality = test.codes("person"), test.codes("modality")
         self._camera = protocols.cameras(test)
         self._blocks: dict[bytes, Ints] = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cluster.base.errors import InputError
+from cluster.base import InputError
 from reid.config import TrainConfig
 from reid.data.decode import decode
 from reid.data.names import STRANGER
@@ -52,11 +52,14 @@ _PUBLISHED: dict[tuple[str, str | None], dict[tuple[str, str], int]] = {
 
 def check(dataset: Dataset, progress: Progress = silent) -> dict[str, Any]:
     """Every file is decoded. Duplicates are files with the same bytes."""
-    columns, unknown = dataset.table.to_pydict(), [None] * len(dataset)
+    columns = dataset.table.to_pydict()
+    unknown = [None] * len(dataset)
     split, modality, camera = (
         columns.get(name, unknown) for name in ("split", "modality", "camera")
     )
-    unreadable, copies, frames = [], defaultdict(list), list[str]()
+    unreadable = []
+    copies = defaultdict(list)
+    frames = list[str]()
     files = list(zip(dataset.files(), modality, strict=True))
     for done, found in enumerate(in_parallel(partial(_inspect, frames), files)):
         if isinstance(found, InputError):
@@ -65,7 +68,8 @@ def check(dataset: Dataset, progress: Progress = silent) -> dict[str, Any]:
         else:
             copies[found].append(columns["path"][done])
         progress("Reading images", done + 1, len(dataset))
-    sizes, layout = Counter(zip(split, modality, strict=True)), dataset.layout
+    sizes = Counter(zip(split, modality, strict=True))
+    layout = dataset.layout
     published = _PUBLISHED.get((layout, dataset.variant)) or _PUBLISHED.get((layout, None), {})
     counts = Counter(zip(split, modality, camera, strict=True))
     unmatched, refused_in_scoring = _scoring(dataset.for_testing())
@@ -133,8 +137,11 @@ def _scoring(test: Dataset) -> tuple[dict[str, list[str]], list[str]]:
         columns = "person", "camera"
         empty = [f"{place} has no {name}." for name in columns for place in test.lacking(name)]
         return {}, [str(error), *empty]
-    paths, found, refused = test.column("path"), {}, []
-    person, camera = test.codes("person"), protocols.cameras(test)
+    paths = test.column("path")
+    found = {}
+    refused = []
+    person = test.codes("person")
+    camera = protocols.cameras(test)
     for name, protocol, (trial, *_) in settings:
         people = person[trial.query], person[trial.gallery]
         seen = (None, None) if camera is None else (camera[trial.query], camera[trial.gallery])

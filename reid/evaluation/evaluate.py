@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from cluster.base.errors import InputError, require
-from cluster.base.vectors import canonical_order
+from cluster.base import InputError, canonical_order, require
 from reid.data.embeddings import comparable, read_embeddings, read_paths
 from reid.data.readers import read_dataset
 from reid.data.table import Dataset
@@ -56,13 +55,15 @@ def evaluate(
         ranker_named(name)
     for mode in modes:
         require(mode in MODES, f"There is no mode {mode!r}; choose from {', '.join(MODES)}.")
-    dataset, embedder = read_dataset(data, variant), None
+    dataset = read_dataset(data, variant)
+    embedder = None
     if model is not None:
         from reid.models.embedder import Embedder  # timm takes a second to import
 
         embedder = Embedder.load(model)
         dataset = _as_trained(dataset, variant, embedder.trained)
-    test, given = dataset.for_testing(), dict(options or {})
+    test = dataset.for_testing()
+    given = dict(options or {})
     settings = protocols.settings(test, Path(official_draw) if official_draw else None)
     if "all" in rankers:
         cameras = np.ptp(test.codes("camera")) > 0

@@ -8,9 +8,7 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cluster.base.arrays import Floats, Ints, numbered, per_row
-from cluster.base.errors import InputError, require
-from cluster.base.threads import in_threads
+from cluster.base import Floats, InputError, Ints, in_threads, numbered, per_row, require
 from reid.data.names import STRANGER_MARKS, plain_name
 
 RANKS = (1, 5, 10, 20)
@@ -175,18 +173,21 @@ def _score_rows(start: int, stop: int, part: Floats, first: int, who: Identities
     seen_by = np.full(len(people) + len(who.query_person), -1)
     rivals = np.empty(len(people) + 1, np.int64)
     for row in range(start, stop):
-        distances, counted = part[row], _counted(who, first + row)
+        distances = part[row]
+        counted = _counted(who, first + row)
         own = people == who.query_person[first + row]
         matches = np.flatnonzero(own & counted)
         if not len(matches):
             continue
         matches = matches[np.argsort(distances[matches], kind="mergesort")]
-        marks, count = distances[matches], 0
+        marks = distances[matches]
+        count = 0
         for item in range(len(people)):
             rivals[count] = item
             count += counted[item] & (not own[item]) & (distances[item] <= marks[-1])
         # wrong[m] counts the wrong images that fall between match m - 1 and match m.
-        wrong, wrong_people = np.zeros(len(matches) + 1, np.int64), 0
+        wrong = np.zeros(len(matches) + 1, np.int64)
+        wrong_people = 0
         for item in rivals[:count]:
             gap = np.searchsorted(marks, distances[item])
             while gap < len(marks) and marks[gap] == distances[item] and matches[gap] < item:

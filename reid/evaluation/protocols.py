@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cluster.base.arrays import Ints
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, Ints, require
 from reid.data.names import STRANGER
 from reid.data.schema import INFRARED, MODALITIES, VISIBLE
 from reid.data.table import Dataset
@@ -165,7 +164,8 @@ def _fixed(test: Dataset) -> Iterator[Setting]:
             trial = Trial(_rows(test, "modality", source), _rows(test, "modality", target))
             yield Setting(f"{source}-to-{target}", "plain", [trial])
     else:
-        protocol, everything = _by_camera(test), np.arange(len(test))
+        protocol = _by_camera(test)
+        everything = np.arange(len(test))
         named = np.flatnonzero(test.column("person") != STRANGER)
         rows_by = _rows_by(test, named, "person", *(["camera"] if test.has("camera") else []))
         trials = [Trial(query, np.setdiff1d(everything, query)) for query in _draws(rows_by, 1)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cluster.base.slices import chunks
+from cluster.base import chunks
 from reid.data.schema import SCHEMA
 from reid.gallery.batch import Batch
 from reid.gallery.state import State
@@ -48,7 +48,9 @@ class _Holder(NamedTuple):
 
 def admitted(state: State, batch: Batch) -> tuple[Batch, Added]:
     """The pictures that are new, with ids that are free. Call it within the write."""
-    ids, new, disputed = list[str](), dict[str, _Holder](), 0
+    ids = list[str]()
+    new = dict[str, _Holder]()
+    disputed = 0
     for part in chunks(np.arange(len(batch.ids))):
         choices = [(batch.ids[at], _marked(batch, at)) for at in part]
         holders = ChainMap(new, _stored(state, [name for pair in choices for name in pair]))
@@ -77,16 +79,16 @@ def _stored(state: State, names: list[str]) -> dict[str, _Holder]:
 
 
 def _marked(batch: Batch, at: int) -> str:
-    picture = batch.cells["thumbnail"][at] or batch.embeddings[at].tobytes()
+    picture = batch.columns["thumbnail"][at] or batch.embeddings[at].tobytes()
     return f"{batch.ids[at]}~{hashlib.sha256(picture).hexdigest()[:12]}"
 
 
 def _same(left: Batch, at: int, right: Batch, there: int) -> bool:
-    pictures = left.cells["thumbnail"][at], right.cells["thumbnail"][there]
+    pictures = left.columns["thumbnail"][at], right.columns["thumbnail"][there]
     if all(pictures):
         return pictures[0] == pictures[1]
     return bool(left.embeddings[at] @ right.embeddings[there] > _SAME_COSINE)
 
 
 def _disputes(given: Batch, at: int, stored: Batch, there: int) -> bool:
-    return any(given.cells[n][at] not in (None, stored.cells[n][there]) for n in SCHEMA.names)
+    return any(given.columns[n][at] not in (None, stored.columns[n][there]) for n in SCHEMA.names)

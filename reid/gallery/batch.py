@@ -10,9 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.errors import require
-from cluster.base.vectors import unit_rows
+from cluster.base import Floats, Ints, require, unit_rows
 from reid.data.names import checked_text
 from reid.data.schema import FACTS, SCHEMA, TIME
 
@@ -49,11 +47,11 @@ class Batch:
         for name, check in checks.items():
             values = given.get(name)
             if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-                cells = [check(values, name)] * count
+                checked = [check(values, name)] * count
             else:
-                cells = [check(value, name) for value in values]
-            require(len(cells) == count, f"There are {count} ids and {len(cells)} {name}.")
-            columns.append(cells)
+                checked = [check(value, name) for value in values]
+            require(len(checked) == count, f"There are {count} ids and {len(checked)} {name}.")
+            columns.append(checked)
         columns[-1] = np.fmin(np.array(columns[-1], float), time.time())
         return cls(pa.table(columns, schema=COLUMNS), rows)
 
@@ -65,7 +63,7 @@ class Batch:
         return self.table["id"].to_pylist()
 
     @cached_property
-    def cells(self) -> dict[str, list[Any]]:
+    def columns(self) -> dict[str, list[Any]]:
         """Each column as Python values."""
         return self.table.to_pydict()
 

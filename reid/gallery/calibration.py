@@ -5,8 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from cluster.base.arrays import Floats, Ints, Mask, numbered
-from cluster.base.errors import require
+from cluster.base import Floats, Ints, Mask, numbered, require
 from reid.gallery.batch import Batch
 from reid.gallery.index import Index
 from reid.gallery.records import Answer, Hit
@@ -34,10 +33,12 @@ class Calibration:
         kind = modality if modality in self.thresholds else OWN
         kind = kind if modality and kind in self.thresholds else strictest
         if not hits or hits[0].similarity <= (threshold := self.thresholds[kind]):
-            match, names = False, set()
+            match = False
+            names = set()
         else:
             near = (h for h in hits if h.block == hits[0].block and h.similarity > threshold)
-            match, names = True, {hit.person for hit in near} - {None}
+            match = True
+            names = {hit.person for hit in near} - {None}
         best = hits[0].similarity if hits else -1
         confidence = float(np.interp(best, self.quantiles[kind], _SHARES))
         return Answer(hits, names.pop() if len(names) == 1 else None, match, confidence)
@@ -61,7 +62,7 @@ class Probes:
         """Those with no name are taken to be strangers."""
         places: dict[tuple[str, str | None], list[int]] = {}
         for at, key in enumerate(
-            zip(images.cells["modality"], images.cells["person"], strict=True)
+            zip(images.columns["modality"], images.columns["person"], strict=True)
         ):
             places.setdefault(key, []).append(at)
         for (modality, person), own in places.items():
@@ -69,7 +70,9 @@ class Probes:
 
     def add_own(self) -> None:
         """A sample of the records, each without its block and anyone named in that."""
-        index, catalogue, rng = self._index, self._index.catalogue, np.random.default_rng(0)
+        index = self._index
+        catalogue = self._index.catalogue
+        rng = np.random.default_rng(0)
         rows = catalogue.rows()
         block = index.blocks_of(rows)
         chosen = rng.permutation(np.unique(block))[:_OWN_BLOCKS]
@@ -82,7 +85,9 @@ class Probes:
             self.add(OWN, index.store.embeddings(probes), own)
 
     def calibration(self, rate: float) -> Calibration:
-        thresholds, quantiles, needed = {}, {}, int(np.ceil(1 / rate))
+        thresholds = {}
+        quantiles = {}
+        needed = int(np.ceil(1 / rate))
         for kind, parts in self._found.items():
             similarity, rival = map(np.concatenate, zip(*parts, strict=True))
             if len(similarity) >= needed:
@@ -104,7 +109,8 @@ class Probes:
 def _threshold(similarity: Floats, rival: Ints, rate: float) -> float:
     """An upper confidence bound on the quantile. A look-alike's images fail together, so the probes
     are resampled by the block that they come nearest to."""
-    order, rng = np.argsort(-similarity), np.random.default_rng(0)
+    order = np.argsort(-similarity)
+    rng = np.random.default_rng(0)
     block = numbered(rival)[order]
     tops = []
     for _ in range(_RESAMPLES):

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cluster.base.arrays import Ints, Mask, numbered
-from cluster.base.errors import require
+from cluster.base import Ints, Mask, numbered, require
 from reid.data.schema import FACTS, MODALITIES
 from reid.data.times import seconds
 from reid.gallery.records import RECORD_FACTS
@@ -120,10 +119,10 @@ class Catalogue:
         return numbered(self._columns[name][rows])
 
     def values(self, name: str, rows: Ints) -> list[Any]:
-        cells = self._columns[name][rows].tolist()
+        stored = self._columns[name][rows].tolist()
         if vocabulary := self._vocabularies.get(name):
-            return [vocabulary.values[number] for number in cells]
-        return [None if cell != cell else cell for cell in cells]  # NaN is an unknown time
+            return [vocabulary.values[number] for number in stored]
+        return [None if value != value else value for value in stored]  # NaN is an unknown time
 
     def record_columns(self, rows: Ints) -> list[list[Any]]:
         """Return the fields of `Record`, but for the block."""

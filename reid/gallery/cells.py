@@ -4,9 +4,7 @@ import numpy as np
 import torch
 
 from cluster.agglomerate import agglomerate
-from cluster.base.arrays import Floats, Ints
-from cluster.base.slices import chunks
-from cluster.base.vectors import directions
+from cluster.base import Floats, Ints, chunks, directions
 from reid.gallery.codebook import Codebook
 
 _CANDIDATES = 6
@@ -70,14 +68,16 @@ class Cells:
         cosines = np.einsum("ij,ij->i", embeddings[row], self._directions(self.block[near]))
         best_last = np.lexsort((scores.scores[row, near], cosines))
         best_last = best_last[cosines[best_last] >= self._link_cosine]
-        cells, start = np.full(len(embeddings), -1), len(self.block)
+        cells = np.full(len(embeddings), -1)
+        start = len(self.block)
         cells[row[best_last]] = near[best_last]
         if len(alone := np.flatnonzero(cells < 0)):
             fresh = block = np.zeros(1, int)
             if len(alone) > 1:
                 fresh, block, _ = agglomerate(embeddings[alone], self._link_cosine)
             cells[alone] = start + fresh
-            self.block, self._by_block = np.append(self.block, start + block), None
+            self.block = np.append(self.block, start + block)
+            self._by_block = None
         self.update(cells, embeddings, 1)
         moved = self._merge(cells[row[best_last]], near[best_last])
         return cells, np.concatenate([np.arange(start, len(self.block)), *moved])

@@ -6,8 +6,7 @@ import numba
 import numpy as np
 import torch
 
-from cluster.base.arrays import Floats, Ints, Mask
-from cluster.base.threads import in_threads
+from cluster.base import Floats, Ints, Mask, in_threads
 from cluster.codes import ERROR, SCALE, encode, products, quickest_precision
 
 _LANE = 32
@@ -40,7 +39,8 @@ class Codebook:
         out = self._scratch[:count].view(len(queries), self.size)
         dots = products(codes.values, self._values[: self.size], out).numpy()
         maxima = np.full((len(queries), math.ceil(self.size / _LANE)), -np.inf, np.float32)
-        scores, scales = dots.view(np.float32), (codes.stats[SCALE], self._scale)
+        scores = dots.view(np.float32)
+        scales = (codes.stats[SCALE], self._scale)
         in_threads(_scale, slice(0, len(queries)), dots, *scales, wanted, scores, maxima)
         return Products(scores, maxima, self.error + codes.stats[ERROR] * (1 + self.error))
 
@@ -76,7 +76,8 @@ def _scale(
     maxima: Floats,
 ) -> None:
     """`scores` is the memory of `dots`, so each stretch passes through a buffer."""
-    width, nothing = maxima.shape[1], np.float32(-np.inf)
+    width = maxima.shape[1]
+    nothing = np.float32(-np.inf)
     buffer = np.empty(width, np.float32)
     for row in range(start, stop):
         best, factor = maxima[row], own[row]

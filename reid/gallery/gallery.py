@@ -9,10 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cluster.base.arrays import Ints
-from cluster.base.errors import require, require_counts
-from cluster.base.slices import chunks
-from cluster.base.vectors import unit_rows
+from cluster.base import Ints, chunks, require, require_counts, unit_rows
 from reid.data.names import checked_name
 from reid.data.schema import checked_modality
 from reid.data.table import Dataset
@@ -116,7 +113,8 @@ class Gallery:
         with state.writing():
             self._model.check(batch.embeddings, model)
             if replace:
-                result, batch = Added(list(batch.ids)), batch.last_of_each_id()
+                result = Added(list(batch.ids))
+                batch = batch.last_of_each_id()
             else:
                 batch, result = admitted(state, batch)
             gone = state.catalogue.find(batch.ids)
@@ -140,7 +138,8 @@ class Gallery:
 
     def name(self, ids: Ids, person: str | None) -> int:
         """Give these records a name, or none. Returns how many there were."""
-        names, person = checked_ids(ids), checked_name(person, "A name")
+        names = checked_ids(ids)
+        person = checked_name(person, "A name")
         state = self._state
         with state.writing():
             if len(rows := state.catalogue.find(names)):
@@ -208,7 +207,8 @@ class Gallery:
         with state.reading(indexed=True):
             require(state.index, "An empty gallery cannot be calibrated.")
             assert state.index
-            probes, model = Probes(state.index), state.settings.model
+            probes = Probes(state.index)
+            model = state.settings.model
             if embeddings is not None:
                 rows = unit_rows(embeddings)
                 self._model.check(rows, None)
@@ -258,7 +258,8 @@ class Gallery:
         with state.reading(indexed=True):
             if state.index is None:
                 return []
-            rows, sizes = state.catalogue.rows(), state.index.cells.of_blocks.counts
+            rows = state.catalogue.rows()
+            sizes = state.index.cells.of_blocks.counts
             chosen = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)][start:][:count]
             members: dict[int, list[Record]] = {block: [] for block in chosen.tolist()}
             for record in self._records(rows[np.isin(state.index.blocks_of(rows), chosen)]):
@@ -286,7 +287,9 @@ class Gallery:
     def stats(self) -> Values:
         state = self._state
         with state.reading(indexed=True):
-            settings, index, calibration = state.settings, state.index, self._calibration()
+            settings = state.settings
+            index = state.index
+            calibration = self._calibration()
             return {
                 "records": len(state.catalogue.row_of),
                 **state.catalogue.counts(),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cluster.base.errors import InputError
+from cluster.base import InputError
 from reid.data.decode import thumbnail
 from reid.data.table import Dataset
 from reid.gallery.arrivals import Added

@@ -4,9 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cluster.base.arrays import Floats, Ints, Mask, numbered
-from cluster.base.slices import chunks, stride
-from cluster.base.vectors import directions, unit_rows
+from cluster.base import Floats, Ints, Mask, chunks, directions, numbered, stride, unit_rows
 from cluster.wccn import SAMPLE, Wccn
 from reid.gallery.catalogue import Catalogue
 from reid.gallery.cells import Cells
@@ -40,7 +38,7 @@ class BlockTable:
 
 
 class Index:
-    """Loaded from a grouped gallery that is not empty, with `room` for more cells.
+    """Loaded from a gallery that has records and blocks, with `room` for more cells.
 
     Attributes:
         float16: Whether the shards hold float16, so that hits must be rescored from the store.
@@ -58,7 +56,8 @@ class Index:
         room: int,
     ) -> None:
         self.store, self.catalogue, self._shards = store, catalogue, shards
-        block, rows = store.blocks(), catalogue.rows()
+        block = store.blocks()
+        rows = catalogue.rows()
         self.cells = Cells(block, 2 * len(block) + room, dim, link_cosine)
         self.prepared: dict[str, tuple[RankerSettings, Candidates, Scorer]] = {}
         self._tables: dict[tuple[float | None, int], BlockTable] = {}
@@ -69,7 +68,8 @@ class Index:
         ]
         self.on_gpus = all(shards("reset", sizes))
         for part in chunks(rows, 1 + (1 << 21) // dim):
-            cells, embeddings = catalogue.cell[part], store.embeddings(part)
+            cells = catalogue.cell[part]
+            embeddings = store.embeddings(part)
             self.cells.of_cells.add(cells, embeddings, 1)
             shards("add", self._dealt(part, cells, embeddings))
         self.cells.loaded()

@@ -5,8 +5,7 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cluster.base.arrays import Floats
-from cluster.base.errors import InputError, require
+from cluster.base import Floats, InputError, require
 from reid.gallery.state import State
 
 if TYPE_CHECKING:
@@ -42,7 +41,8 @@ class OwnModel:
 
     def check(self, embeddings: Floats, maker: Maker) -> None:
         """Refuse embeddings of another model or width."""
-        settings, given = self._state.settings, _fingerprint(maker)
+        settings = self._state.settings
+        given = _fingerprint(maker)
         require(
             not (given and settings.model) or given == settings.model,
             f"This gallery was embedded by model {settings.model}, and these embeddings by "

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, require
 from reid.data.embeddings import MODEL_KEY, as_lists, as_matrix, model_of
 from reid.data.readers.tables import warn_of_ignored
 from reid.data.schema import TIME
@@ -29,7 +29,8 @@ _RETENTION_KEY = b"reid.retention_days"
 
 def export(gallery: Gallery, file: Path) -> int:
     """Write every record. The file is a copy, which erasing from the gallery does not reach."""
-    stats, count = gallery.stats(), 0
+    stats = gallery.stats()
+    count = 0
     days = str(stats["retention_days"] or "")
     schema = _SCHEMA.with_metadata({MODEL_KEY: stats["model"] or "", _RETENTION_KEY: days})
     with replacing(file) as draft, pq.ParquetWriter(draft, schema, use_dictionary=False) as writer:
@@ -63,7 +64,8 @@ def add_file(
     Args:
         replace: As in `Gallery.add`, if the file has paths. Its ids always replace.
     """
-    table, maker = pq.read_table(file), model_of(file)
+    table = pq.read_table(file)
+    maker = model_of(file)
     key = "id" if "id" in table.column_names else "path"
     require(
         {key, "modality"} <= set(table.column_names),

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cluster.base.arrays import Floats, Ints, Mask, matmul
-from cluster.base.slices import chunks
+from cluster.base import Floats, Ints, Mask, chunks, matmul
 from reid.gallery.codebook import Products
 from reid.gallery.index import Index
 from reid.methods.qgm_br.settings import BlockConfig
@@ -128,16 +127,20 @@ class PrunedSearch:
     ) -> Found:
         """Scan ever more of the best candidates, until `floor` says that no other could beat the
         last hit. Each round raises that hit, and so spares the next some work."""
-        some, found = np.arange(len(scores.scores)), Found.empty(len(scores.scores), self.top)
-        low, high = scores.level(some, depth), np.full(len(some), np.inf, np.float32)
+        some = np.arange(len(scores.scores))
+        found = Found.empty(len(scores.scores), self.top)
+        low = scores.level(some, depth)
+        high = np.full(len(some), np.inf, np.float32)
         while len(some):
             owner, column = scores.between(some, low, high)
             if len(owner):
                 places, owner = np.unique(owner, return_inverse=True)
-                more, queries = scan(some[places], owner, column), some[places]
+                more = scan(some[places], owner, column)
+                queries = some[places]
                 both = (np.hstack([a[queries], b]) for a, b in zip(found, more, strict=True))
                 found.put(queries, Found(*both).best(self.top))
-            needed, depth = floor(some, found.scores[some, -1]), _DEEPER * depth
+            needed = floor(some, found.scores[some, -1])
+            depth = _DEEPER * depth
             unsure = needed < low
             some, high = some[unsure], low[unsure]
             low = np.maximum(needed[unsure], scores.level(some, depth))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cluster.base.errors import require
+from cluster.base import require
 from reid.data.decode import Named, Source, thumbnail
 from reid.data.table import Dataset
 from reid.gallery.arrivals import unmarked
@@ -35,7 +35,7 @@ def embed_again(model: "Embedder", originals: Dataset | None = None) -> Callable
 
     def embed(batch: Batch) -> Batch:
         sources = list(
-            in_parallel(source, list(zip(batch.ids, batch.cells["thumbnail"], strict=True)))
+            in_parallel(source, list(zip(batch.ids, batch.columns["thumbnail"], strict=True)))
         )
         if originals and (absent := [one.name for one in sources if isinstance(one, Named)]):
             logger.warning(

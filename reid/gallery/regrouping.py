@@ -4,7 +4,7 @@ import numpy as np
 
 import cluster
 from cluster.agglomerate import Hierarchy, agglomerate_people
-from cluster.base.arrays import Floats, Ints, numbered
+from cluster.base import Floats, Ints, numbered
 from reid.methods.default.blocks import Blocks, find_blocks, is_large
 
 ALWAYS_FRESH_UP_TO = 2000

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from cluster.base.arrays import Floats, Ints, Mask
-from cluster.base.errors import require
-from cluster.base.slices import slices
+from cluster.base import Floats, Ints, Mask, require, slices
 from reid.gallery.index import Index
 from reid.gallery.pruning import SCORES_AT_ONCE, Found, PrunedSearch
 from reid.methods.qgm_br.settings import BlockConfig

@@ -1,13 +1,21 @@
 """Embeddings in Faiss, with an inverted list for each cell. A shard holds every n-th row."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Protocol
 
 import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.base.arrays import Floats, Ints
+from cluster.base import Floats, Ints
+
+_MOST_ON_GPU = 2048  # hits that GPU Faiss can select
+
+
+@cache
+def _gpu() -> object:
+    return faiss.StandardGpuResources()
 
 
 class UnavailableError(OSError):
@@ -20,6 +28,7 @@ class Shard:
     def __init__(self) -> None:
         self._lists: Any = None
         self._flat: Any = None  # a copy to scan whole, made when first wanted
+        self._flat_on_gpu = False
 
     def reset(self, dim: int, sizes: Ints, float16: bool = False) -> bool:
         """Start again, with room for this many rows in each list. Says whether it has a GPU.
@@ -29,7 +38,8 @@ class Shard:
         """
         self._lists = self._flat = None
         self._type = np.float16 if float16 else np.float32
-        shape, metric = (faiss.IndexFlatIP(dim), dim, len(sizes)), faiss.METRIC_INNER_PRODUCT
+        shape = (faiss.IndexFlatIP(dim), dim, len(sizes))
+        metric = faiss.METRIC_INNER_PRODUCT
         lists = (
             faiss.IndexIVFScalarQuantizer(*shape, faiss.ScalarQuantizer.QT_fp16, metric, False)
             if float16
@@ -89,12 +99,15 @@ class Shard:
         return rows, cosines
 
     def _scan_whole(self, queries: Floats, top: int) -> tuple[Ints, Floats]:
-        if self._flat is None:
+        on_gpu = faiss.get_num_gpus() > 0 and top <= _MOST_ON_GPU
+        if self._flat is None or on_gpu != self._flat_on_gpu:
             lists = [self._list(cell) for cell in range(self._lists.nlist)]
             rows, embeddings = map(np.concatenate, zip(*lists, strict=True))
-            order, flat = np.argsort(rows), faiss.IndexFlatIP(self._lists.d)
+            order = np.argsort(rows)
+            flat = faiss.IndexFlatIP(self._lists.d)
             flat.add(embeddings[order])
-            self._flat = faiss.index_cpu_to_all_gpus(flat) if faiss.get_num_gpus() else flat
+            self._flat = faiss.index_cpu_to_gpu(_gpu(), 0, flat) if on_gpu else flat
+            self._flat_on_gpu = on_gpu
             self._flat_rows = rows[order]
         cosines, places = self._flat.search(queries, top)
         return np.append(self._flat_rows, -1)[places], cosines

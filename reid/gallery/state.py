@@ -9,10 +9,7 @@ from threading import RLock
 
 import numpy as np
 
-from cluster.base.arrays import Ints
-from cluster.base.errors import InputError
-from cluster.base.slices import chunks
-from cluster.base.vectors import unit_rows
+from cluster.base import InputError, Ints, chunks, unit_rows
 from reid.gallery import regrouping
 from reid.gallery.batch import Batch
 from reid.gallery.catalogue import Catalogue
@@ -54,8 +51,12 @@ class State:
     """The store, its catalogue and its index. Use them only within `reading` or `writing`."""
 
     def __init__(self, folder: Path, shards: ShardSet, expired: Callable[[int], None]) -> None:
-        self.store, self.shards, self._expired = Store(folder), shards, expired
-        self.lock, self.settings, self.catalogue = RLock(), GallerySettings(), Catalogue([], 0)
+        self.store = Store(folder)
+        self.shards = shards
+        self._expired = expired
+        self.lock = RLock()
+        self.settings = GallerySettings()
+        self.catalogue = Catalogue([], 0)
         self.index: Index | None = None
         self._version: int | None = None
 
@@ -79,7 +80,8 @@ class State:
         """All of the block's changes are on disk when it ends, or none is."""
         with self.lock:
             with self._transaction(write=True):
-                before, self._touched = vars(self.settings).copy(), False
+                before = vars(self.settings).copy()
+                self._touched = False
                 if self._has_expired():
                     rows = self.catalogue.added_before(self._deadline())
                     self.change(rows, None)
@@ -114,8 +116,13 @@ class State:
             self._append(batch, cells)
 
     def regroup(self) -> None:
-        rows, settings, self.index, self._touched = self.catalogue.rows(), self.settings, None, True
-        settings.grouped, settings.changes, settings.stale = len(rows), 0, False
+        rows = self.catalogue.rows()
+        settings = self.settings
+        self.index = None
+        self._touched = True
+        settings.grouped = len(rows)
+        settings.changes = 0
+        settings.stale = False
         if len(rows):
             self.shards("reset", [(1, np.zeros(1, int))] * len(self.shards))  # frees their memory
             embeddings = np.empty((len(rows), settings.dim or 0), np.float32)
@@ -129,14 +136,16 @@ class State:
             settings.least = found.link_cosine
 
     def rewrite(self, change: Callable[[Batch], Batch]) -> None:
-        rows, self._touched = self.catalogue.rows(), True
+        rows = self.catalogue.rows()
+        self._touched = True
         self.store.rewrite(rows, self.catalogue.cell[rows], change)
         self._load_catalogue()
 
     def _append(self, batch: Batch, cells: Ints | None) -> None:
         if not (self.index or self.settings.stale):  # a shard was lost a moment ago
             raise UnavailableError("A shard is down. Nothing was changed.")
-        index, places = self.index, np.arange(len(batch))
+        index = self.index
+        places = np.arange(len(batch))
         if cells is None:
             cells = np.full(len(places), -1)
             for part in chunks(places, _PLACED_AT_ONCE) if index else ():
@@ -177,7 +186,8 @@ class State:
             self.index = None
 
     def _load_catalogue(self) -> None:
-        self.index, self.catalogue = None, Catalogue([], 0)
+        self.index = None
+        self.catalogue = Catalogue([], 0)
         self.catalogue = Catalogue(self.store.listing(), self.store.next_row())
 
     def _load_index(self, room: int) -> None:

@@ -16,9 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.errors import InputError, require
-from cluster.base.slices import chunks
+from cluster.base import Floats, InputError, Ints, chunks, require
 from reid.data.names import plain_name
 from reid.data.schema import FACTS, MODALITIES, NAME
 from reid.gallery.batch import COLUMNS, Batch
@@ -103,7 +101,7 @@ class Store:
         start = self.next_row()
         rows = range(start, start + len(batch))
         modality = pc.index_in(batch.table["modality"], pa.array(MODALITIES))
-        columns = batch.cells | {"modality": modality.to_pylist(), "node": cells.tolist()}
+        columns = batch.columns | {"modality": modality.to_pylist(), "node": cells.tolist()}
         for table in ("records", "texts"):
             self._insert(table, zip(rows, *(columns[name] for name in _TABLES[table]), strict=True))
         self._insert("embeddings", zip(rows, batch.embeddings, strict=True))

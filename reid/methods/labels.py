@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cluster.base.arrays import Floats, Ints
+from cluster.base import Floats, Ints
 from cluster.scale import Clustering
 
 

@@ -12,9 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cluster.base.arrays import Floats
-from cluster.base.device import default_device, using_device
-from cluster.base.errors import require
+from cluster.base import Floats, default_device, require, using_device
 from reid.data.cache import to_tensor
 from reid.data.decode import Named, Source, decode, frames_warning
 from reid.data.schema import MODALITIES
@@ -39,7 +37,8 @@ class Embedder:
     """
 
     def __init__(self, network: Network, trained: Provenance | None = None) -> None:
-        self.network, self.trained = network.to(default_device()).eval(), trained or {}
+        self.network = network.to(default_device()).eval()
+        self.trained = trained or {}
         self.head = network.head and network.head.cpu()  # rankers work on the host
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -65,7 +64,8 @@ class Embedder:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of all that decides an embedding. ANFI's head does not."""
-        config, digest = self.network.config, hashlib.sha256()
+        config = self.network.config
+        digest = hashlib.sha256()
         digest.update(f"{config.backbone} {config.size} {config.stripes} {config.mirror}".encode())
         for name, value in sorted(self.network.weights().items()):
             if not name.startswith("head."):
@@ -98,7 +98,8 @@ class Embedder:
             one if isinstance(one, str | Path | Named) else Named(f"images[{at}]", one)
             for at, one in enumerate(images)
         ]
-        network, whole = self.network, [] if frames is None else frames
+        network = self.network
+        whole = [] if frames is None else frames
         decoded = in_parallel(
             lambda source: decode(source, modality, *network.config.size, whole), sources
         )
@@ -113,7 +114,8 @@ class Embedder:
         self, batches: Iterable[Tensor], count: int, modality: str, progress: Progress = silent
     ) -> Floats:
         """`embed`, for `count` images that are already the network's input."""
-        network, task = self._folded, partial(progress, f"Embedding {modality} images")
+        network = self._folded
+        task = partial(progress, f"Embedding {modality} images")
         return embed_batches(
             network, partial(network.embed, modality=modality), batches, count, task
         )

@@ -23,8 +23,10 @@ class _Whole(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor, infrared: Tensor) -> Tensor:
-        network, which = self.network, infrared[:, None, None, None]
-        values, size = images.permute(0, 3, 1, 2).float(), network.config.size
+        network = self.network
+        which = infrared[:, None, None, None]
+        values = images.permute(0, 3, 1, 2).float()
+        size = network.config.size
         grey = (values * torch.tensor(LUMA).view(1, 3, 1, 1)).sum(dim=1, keepdim=True).round()
         resized = F.interpolate(
             torch.where(which, grey, values), size, mode="bicubic", antialias=True

@@ -11,8 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cluster.base.arrays import Floats
-from cluster.base.threads import share_threads_with_numba
+from cluster.base import Floats, share_threads_with_numba
 
 Bits = NDArray[np.uint16]
 """(groups, rows, width). With no rows, there is no such tensor."""
@@ -28,7 +27,8 @@ def _wide(bits: np.uint16) -> np.float32:
 
 @numba.njit(inline="always")
 def _narrow(value: np.float32) -> np.uint16:
-    bits, half = np.float32(value).view(np.uint32), np.uint32(16)
+    bits = np.float32(value).view(np.uint32)
+    half = np.uint32(16)
     odd = np.uint32(bits >> half) & np.uint32(1)
     return np.uint16(np.uint32(bits + np.uint32(0x7FFF) + odd) >> half)
 
@@ -47,7 +47,9 @@ def _sums(maps: Bits, gradient: Bits, output: Bits, passed: Bits) -> Floats:
         for row in range(rows * span // _SPANS, rows * (span + 1) // _SPANS):
             x, v = maps[group, row], gradient[group, row]
             if output.size:
-                y, given, v = output[group, row], v, passed[group, row]
+                y = output[group, row]
+                given = v
+                v = passed[group, row]
                 for at in range(width):
                     v[at] = given[at] * np.uint16(y[at] != 0)
             for at in range(width):
@@ -87,8 +89,11 @@ class Norm(torch.autograd.Function):
         relu: bool, groups: int, running: tuple[Tensor, Tensor, float, float],
     ) -> Tensor:  # fmt: skip
         share_threads_with_numba()
-        x, none, (*kept, momentum, eps) = _bits(maps, groups), _bits(None, groups), running
-        count, output = x.shape[1], torch.empty_like(maps, memory_format=torch.channels_last)
+        x = _bits(maps, groups)
+        none = _bits(None, groups)
+        *kept, momentum, eps = running
+        count = x.shape[1]
+        output = torch.empty_like(maps, memory_format=torch.channels_last)
         mean, squares = _sums(x, x, none, none).sum(axis=0) / count
         variance = (squares - mean * mean).clip(0)
         scale = weight.detach().numpy() * (inverse := (variance + eps) ** -0.5)
@@ -103,7 +108,8 @@ class Norm(torch.autograd.Function):
         )
         for old, new in zip(kept, (mean, variance * count / (count - 1)), strict=True):
             old.lerp_(torch.from_numpy(new.mean(axis=0)), momentum)
-        ctx.statistics, ctx.added = (mean, inverse, scale), shortcut is not None
+        ctx.statistics = (mean, inverse, scale)
+        ctx.added = shortcut is not None
         ctx.save_for_backward(maps, output if relu else None)
         return output
 

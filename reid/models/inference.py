@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cluster.base.arrays import Floats
+from cluster.base import Floats
 from reid.models.network import Network
 from reid.models.precision import mixed_precision
 

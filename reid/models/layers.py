@@ -24,7 +24,8 @@ class NonLocal(nn.Module):
         nn.init.zeros_(self.norm.weight)
 
     def forward(self, maps: Tensor, groups: int = 1) -> Tensor:
-        rows, project = maps.movedim(1, -1).flatten(1, 2), cast(Any, self.project)
+        rows = maps.movedim(1, -1).flatten(1, 2)
+        project = cast(Any, self.project)
         thin = F.linear(rows, F.pad(project.weight.flatten(1), (0, 0, 0, _PADDED - 3)))
         query, key, value = (thin[..., :3].float() + project.bias).split(1, dim=2)
         # With no softmax, (query key^T) value = query (key^T value): no positions-squared matrix.
@@ -42,16 +43,21 @@ class NonLocal(nn.Module):
         Every channel is a multiple of one number, so its statistics follow from that number's.
         """
         norm, expand = cast(Any, self.norm), cast(Any, self.expand)
-        weight, bias, count = expand.weight.view(1, 1, -1), expand.bias, attended.shape[1]
+        weight = expand.weight.view(1, 1, -1)
+        bias = expand.bias
+        count = attended.shape[1]
         if self.training:
             spread, middle = torch.var_mean(attended, dim=1, correction=0, keepdim=True)
-            attended, variance, offset = attended - middle, spread * weight * weight, 0
+            attended = attended - middle
+            variance = spread * weight * weight
+            offset = 0
             with torch.no_grad():
                 norm.running_mean.lerp_((middle * weight + bias).mean(dim=(0, 1)), norm.momentum)
                 unbiased = variance.mean(dim=(0, 1)) * count / (count - 1)
                 norm.running_var.lerp_(unbiased, norm.momentum)
         else:
-            variance, offset = norm.running_var.view(1, 1, -1), bias - norm.running_mean
+            variance = norm.running_var.view(1, 1, -1)
+            offset = bias - norm.running_mean
         scale = norm.weight * (variance + norm.eps).rsqrt()
         return attended, torch.cat([weight * scale, norm.bias + offset * scale], dim=1)
 
@@ -79,7 +85,8 @@ def stripe_gem(maps: Tensor, stripes: int) -> Tensor:
 
 def stripe_mean(maps: Tensor, stripes: int) -> Tensor:
     """The mean of each horizontal stripe: (n, c, h, w) to (n, stripes * c), in float32."""
-    rows, height = maps.movedim(1, -1).mean(dim=2).float(), maps.shape[2]
+    rows = maps.movedim(1, -1).mean(dim=2).float()
+    height = maps.shape[2]
     # Stripes share a row where they do not divide the height, as in torch's adaptive pooling.
     spans = [(s * height // stripes, math.ceil((s + 1) * height / stripes)) for s in range(stripes)]
     return torch.cat([rows[:, start:stop].mean(dim=1) for start, stop in spans], dim=1)

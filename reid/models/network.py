@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cluster.base.errors import require
+from cluster.base import require
 from reid.config import ModelConfig
 from reid.data.schema import MODALITIES, VISIBLE
 from reid.methods.anfi.head import Head
@@ -84,7 +84,8 @@ class Network(nn.Module):
 
     def __init__(self, backbone: nn.Module, config: ModelConfig) -> None:
         super().__init__()
-        self.config, self.trunk = config, Trunk(backbone, config)
+        self.config = config
+        self.trunk = Trunk(backbone, config)
         with torch.no_grad():
             blank = torch.zeros(1, 3, config.height, config.width)
             self.width: int = self.trunk.eval()({VISIBLE: blank}).shape[1]

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 import torch
 
-from cluster.base.device import has_bfloat16
+from cluster.base import has_bfloat16
 
 
 def precision(device: torch.device, mixed: bool = True) -> torch.dtype:

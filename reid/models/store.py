@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, require
 from reid.config import TrainConfig
 from reid.files import replacing, write_text
 from reid.methods.anfi.head import Head

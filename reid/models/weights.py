@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, require
 from reid.config import ModelConfig
 from reid.models.backbones.adapter import TimmModel
 from reid.models.network import Network

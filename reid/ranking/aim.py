@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from cluster.base.arrays import Floats
-from cluster.base.errors import require_counts
+from cluster.base import Floats, require_counts
 from cluster.labels import first
 from cluster.neighbours import nearest
 from cluster.shortlist import Neighbours

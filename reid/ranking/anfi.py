@@ -5,10 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from cluster.base.arrays import Floats, Ints, as_tensor
-from cluster.base.errors import require, require_counts
-from cluster.base.slices import slices
-from cluster.base.vectors import unit_rows
+from cluster.base import Floats, Ints, as_tensor, require, require_counts, slices, unit_rows
 from cluster.neighbours import Searchable, nearest
 from cluster.shortlist import Neighbours
 from reid.methods.anfi.head import Head, Lists, relate
@@ -71,7 +68,8 @@ class Mixer:
             head is None or head.config.inputs != "features" or head.dim == dim,
             f"This head was trained on embeddings of another width than {dim}.",
         )
-        self._head, self._discrepancy = head or Head(AnfiConfig(), dim), discrepancy
+        self._head = head or Head(AnfiConfig(), dim)
+        self._discrepancy = discrepancy
         self._tau = tau or self._head.config.tau
         k = k or self._head.config.k
         self._k = min(k or min(round(count / len(gallery.sizes)), _LARGEST_K), count)
@@ -79,7 +77,8 @@ class Mixer:
         self._rows = gallery.whitened_rows if damping else gallery.rows
         found = gallery.neighbours(self._k) if damping else nearest(self._rows, k=self._k)
         self._lists = self._itself_first(found, 0)
-        self._tensor, self._searchable = as_tensor(self._rows), Searchable(self._rows)
+        self._tensor = as_tensor(self._rows)
+        self._searchable = Searchable(self._rows)
         self.gallery = self._mix(self._tensor, self._lists)
 
     def mix(self, queries: Floats) -> Mixed:
@@ -89,7 +88,8 @@ class Mixer:
 
     @torch.no_grad()
     def _mix(self, rows: torch.Tensor, lists: Lists) -> Mixed:
-        features, w = torch.empty_like(rows), torch.empty(len(rows), 1)
+        features = torch.empty_like(rows)
+        w = torch.empty(len(rows), 1)
         for part in slices(len(rows), 4096):
             own = Lists(lists.indices[part], lists.cosines[part])
             relations = relate(own, self._lists, self._tau, self._head.config.sign)

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.errors import require_counts
-from cluster.base.slices import slices
+from cluster.base import Floats, Ints, require_counts, slices
 from cluster.neighbours import nearest
 from reid.ranking.inputs import Images
 from reid.ranking.registry import RANKERS, RankerSettings, check_settings

@@ -4,9 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.errors import require, require_counts
-from cluster.base.vectors import normalised
+from cluster.base import Floats, Ints, normalised, require, require_counts
 from cluster.wccn import Wccn
 from reid.methods.default.blocks import Blocks
 from reid.methods.qgm_br.settings import BlockConfig

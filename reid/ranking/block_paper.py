@@ -4,8 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 import cluster
-from cluster.base.arrays import Floats, Ints
-from cluster.base.vectors import unit_rows
+from cluster.base import Floats, Ints, unit_rows
 from cluster.labels import outliers_apart
 from reid.ranking.graphs import listed, within
 from reid.ranking.inputs import Candidates, Scorer

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cluster.base.arrays import Floats
+from cluster.base import Floats
 from reid.ranking.inputs import Candidates, Scorer
 
 

@@ -3,9 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.errors import require
-from cluster.base.slices import slices
+from cluster.base import Floats, Ints, require, slices
 from cluster.neighbours import nearest
 
 MOST_EDGES = 100_000_000
@@ -24,7 +22,10 @@ def within(queries: Floats, gallery: Floats | None, radii: Floats, advice: str) 
     Lists are searched again, longer, until they reach past the radius.
     """
     pool = queries if gallery is None else gallery
-    waiting, k, parts, order = np.arange(len(queries)), 32, list[csr_array](), []
+    waiting = np.arange(len(queries))
+    k = 32
+    parts = list[csr_array]()
+    order = []
     while len(waiting):
         require(
             sum(part.nnz for part in parts) + len(waiting) * min(k, len(pool)) <= MOST_EDGES,
@@ -41,5 +42,6 @@ def within(queries: Floats, gallery: Floats | None, radii: Floats, advice: str) 
             parts.append(listed(indices[done], found.distances[done], len(pool)))
             order.append(rows[done])
             unfinished.append(rows[~done])
-        waiting, k = np.concatenate(unfinished), 4 * k
+        waiting = np.concatenate(unfinished)
+        k = 4 * k
     return vstack(parts, "csr")[np.argsort(np.concatenate(order))]

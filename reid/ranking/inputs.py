@@ -7,9 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cluster.base.arrays import Floats, Ints, numbered, per_row
-from cluster.base.errors import InputError
-from cluster.base.vectors import unit_pair, unit_rows
+from cluster.base import Floats, InputError, Ints, numbered, per_row, unit_pair, unit_rows
 from cluster.neighbours import Searchable
 from reid.methods.default.blocks import Blocks, find_blocks
 

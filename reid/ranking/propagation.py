@@ -3,10 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.errors import require, require_counts
-from cluster.base.slices import slices
-from cluster.base.vectors import normalised
+from cluster.base import Floats, Ints, normalised, require, require_counts, slices
 from cluster.neighbours import nearest, search_by_camera
 from reid.ranking.cosine import cosine_distances
 from reid.ranking.graphs import listed, within
@@ -31,7 +28,8 @@ def gcr(
     """
     require_counts(k1=k1, k2=k2, rounds=rounds)
     require(beta > 0 and 0 <= share <= 1, "gcr needs beta above 0, and share from 0 to 1.")
-    camera, queries = images.cameras("gcr"), len(images.query)
+    camera = images.cameras("gcr")
+    queries = len(images.query)
     rows = _whiten(np.concatenate([images.query, images.gallery.rows]), camera, queries)
     own = np.arange(len(rows), dtype=np.int32)[:, None]
     for _ in range(rounds):
@@ -50,7 +48,8 @@ def _whiten(rows: Floats, camera: Ints, queries: int) -> Floats:
     for name in np.unique(camera[queries:]):
         members = np.flatnonzero(camera == name)
         known = rows[members[members >= queries]]
-        mean, ridge = known.mean(axis=0), 10 * len(known)
+        mean = known.mean(axis=0)
+        ridge = 10 * len(known)
         # A trace of the mean is left, if it is all that the camera's images have.
         mean *= 1 if (known != known[0]).any() else 0.999
         if len(known) < known.shape[1]:  # Woodbury: invert the smaller of the two Gram matrices
@@ -67,7 +66,8 @@ def cheb_gr(images: Images, *, lam: float = 3.5, beta: float = 0.3, rounds: int 
     """Cheb-GR (Yang et al., CVPR 2025): neighbours are `lam` deviations nearer than the mean."""
     require_counts(rounds=rounds)
     require(beta > 0 and lam > 0, "cheb_gr needs lam and beta above 0.")
-    rows, queries = images.together(), len(images.query)
+    rows = images.together()
+    queries = len(images.query)
     for _ in range(rounds):
         graph = within(rows, None, _chebyshev_radii(rows, lam), "Raise lam.")
         graph.data = np.exp(-graph.data / beta)
@@ -77,7 +77,8 @@ def cheb_gr(images: Images, *, lam: float = 3.5, beta: float = 0.3, rounds: int 
 
 def _chebyshev_radii(rows: Floats, lam: float) -> Floats:
     """Each row's mean distance less `lam` deviations, from moments instead of all the pairs."""
-    mean, parts = rows.mean(axis=0), slices(len(rows), _ROWS_AT_ONCE)
+    mean = rows.mean(axis=0)
+    parts = slices(len(rows), _ROWS_AT_ONCE)
     scatter = sum((centred := rows[part] - mean).T @ centred for part in parts) / (len(rows) - 1)
     variance = np.concatenate([np.einsum("ij,ij->i", rows[p] @ scatter, rows[p]) for p in parts])
     return (2 - 2 * rows @ mean - 2 * lam * np.sqrt(variance.clip(0))).clip(0)

@@ -3,9 +3,7 @@
 import numpy as np
 
 from cluster import jaccard
-from cluster.base.arrays import Floats, Ints
-from cluster.base.errors import require, require_counts
-from cluster.base.slices import slices
+from cluster.base import Floats, Ints, require, require_counts, slices
 from cluster.labels import first
 from cluster.neighbours import nearest, search_by_camera
 from cluster.shortlist import Neighbours
@@ -19,7 +17,8 @@ def k_reciprocal(images: Images, *, k1: int = 20, k2: int = 6, lam: float = 0.3)
     require_counts(k1=k1, k2=k2)
     rows = images.together()
     found = nearest(rows, k=max(k1 + 1, k2))
-    lists, farthest = first(found, k1 + 1), _farthest(rows)
+    lists = first(found, k1 + 1)
+    farthest = _farthest(rows)
     ranks = jaccard.reverse_ranks(lists.indices)
     weights = jaccard.weigh(rows, lists, ranks, round(k1 / 2) + 1, farthest)
     return _blend(images, weights, first(found, k2).indices, farthest, lam)
@@ -36,8 +35,10 @@ def ca_jaccard(
 ) -> SliceScorer:
     """Chen et al., CVPR 2024: neighbours from a row's own camera and from the others, apart."""
     require_counts(k1_intra=k1_intra, k1_inter=k1_inter, k2_intra=k2_intra, k2_inter=k2_inter)
-    camera, rows = images.cameras("ca_jaccard"), images.together()
-    own, width = np.arange(len(rows), dtype=np.int32)[:, None], k1_intra + k1_inter + 2
+    camera = images.cameras("ca_jaccard")
+    rows = images.together()
+    own = np.arange(len(rows), dtype=np.int32)[:, None]
+    width = k1_intra + k1_inter + 2
     parts = []
     for within, k1, k2 in ((True, k1_intra, k2_intra), (False, k1_inter, k2_inter)):
         found = search_by_camera(rows, camera, max(k1 + 1, k2), within=within)
@@ -72,10 +73,8 @@ def _blend(
         np.square(matrix, out=matrix)
         matrix += 1 - lam
         starts, columns, values = jaccard.near_later_rows(rows, weights, index, 1.0)
-        row, column = (
-            np.repeat(np.arange(len(matrix)), np.diff(starts)),
-            columns - len(images.query),
-        )
+        row = np.repeat(np.arange(len(matrix)), np.diff(starts))
+        column = columns - len(images.query)
         edge = column >= 0
         matrix[row[edge], column[edge]] -= (1 - lam) * (1 - values[edge])
         return matrix

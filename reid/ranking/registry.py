@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args, get_origin
 
-from cluster.base.errors import require
+from cluster.base import require
 
 if TYPE_CHECKING:
     from reid.config import TrainConfig
@@ -88,7 +88,7 @@ def check_settings(ranker: str, settings: Mapping[str, object]) -> None:
             choices = " or ".join(get_args(kind))
             require(value in get_args(kind), f"{name} must be {choices}, not {value!r}.")
         else:
-            plain = getattr(value, "tolist", lambda value=value: value)()  # NumPy's scalars
+            plain = value.tolist() if hasattr(value, "tolist") else value  # NumPy's scalars
             fits = isinstance(plain, kind) or (isinstance(plain, int) and isinstance(0.5, kind))
             require(fits, f"{name} must be {getattr(kind, '__name__', kind)}, not {value!r}.")
 

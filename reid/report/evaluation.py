@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cluster.base.arrays import Ints
+from cluster.base import Ints
 from reid.evaluation.bench import Evaluation
 from reid.evaluation.tables import ranker_label, score_table
 from reid.ranking.api import rank
@@ -38,7 +38,8 @@ def sample_searches(evaluation: Evaluation, ranker: str) -> list[tuple[int, Ints
 
     All are rows of the test table. Images that the protocol excludes are left out.
     """
-    bench, setting = evaluation.bench, evaluation.settings[0]
+    bench = evaluation.bench
+    setting = evaluation.settings[0]
     trial = setting.trials[0]
     who = bench.identities(trial, setting.protocol)
     found, _ = rank(
@@ -57,7 +58,8 @@ def sample_searches(evaluation: Evaluation, ranker: str) -> list[tuple[int, Ints
 
 def ranked_strips(evaluation: Evaluation, ranker: str) -> list[Strip]:
     test, person = evaluation.bench.test, evaluation.bench.person
-    paths, strips = test.column("path"), []
+    paths = test.column("path")
+    strips = []
     for query, hits in sample_searches(evaluation, ranker):
         marks = np.where(person[hits] == person[query], "right", "wrong")
         pictures = [thumbnail(test.root, *hit) for hit in zip(paths[hits], marks, strict=True)]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from cluster.base.errors import require
+from cluster.base import require
 from reid.data.decode import opened
 from reid.files import replacing
 from reid.gallery.gallery import Gallery

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cluster.base.arrays import numbered
+from cluster.base import numbered
 from reid.evaluation.bench import Evaluation
 from reid.evaluation.tables import ranker_label
 from reid.ranking.anfi import Mixed, Mixer
@@ -16,8 +16,11 @@ _PEOPLE, _POINTS = 10, 600
 
 def insights(evaluation: Evaluation) -> list[Picture]:
     """mAP against k for each ranker that has one; and, if ANFI was run, what it did."""
-    bench, setting, charts = evaluation.bench, evaluation.settings[0], list[Picture]()
-    trial, options = setting.trials[0], evaluation.options
+    bench = evaluation.bench
+    setting = evaluation.settings[0]
+    charts = list[Picture]()
+    trial = setting.trials[0]
+    options = evaluation.options
     with chart(charts, "mAP against k", "k", "mAP, %") as axes:
         plain = bench.score(trial, setting.protocol, "cosine").map
         axes.axhline(100 * plain, color="grey", linestyle=":", label="cosine")

@@ -47,7 +47,8 @@ def write_training_report(
 
 def _charts(history: pa.Table, chosen: int) -> list[Picture]:
     columns = {name: np.asarray(history[name].to_numpy(), float) for name in history.column_names}
-    epoch, charts = columns["epoch"], list[Picture]()
+    epoch = columns["epoch"]
+    charts = list[Picture]()
 
     def matching(*parts: str) -> dict[str, np.ndarray]:
         return {name: line for name, line in columns.items() if any(p in name for p in parts)}
@@ -111,7 +112,8 @@ def _search(sides: dict[str, Dataset], embedder: Embedder, rng: np.random.Genera
     source, target = sides.get(INFRARED) or sides[VISIBLE], sides.get(VISIBLE) or sides[INFRARED]
     queries = rng.permutation(len(source))[: min(_ROWS, len(source) // 2)]
     others = np.setdiff1d(np.arange(len(target)), queries if source is target else [])
-    query, gallery = source.take(queries), target.take(rng.permutation(others)[:_SEARCHED])
+    query = source.take(queries)
+    gallery = target.take(rng.permutation(others)[:_SEARCHED])
     found, _ = rank(embedder.embed_dataset(query), embedder.embed_dataset(gallery), top=_ACROSS - 1)
     paths = gallery.column("path")
     return [

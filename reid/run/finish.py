@@ -3,9 +3,7 @@
 import numpy as np
 import torch
 
-from cluster.base.arrays import Floats, Ints
-from cluster.base.slices import stride
-from cluster.base.vectors import unit_rows
+from cluster.base import Floats, Ints, stride, unit_rows
 from reid.data.schema import MODALITIES
 from reid.methods.anfi.fitting import fit_head
 from reid.models.embedder import Embedder
@@ -41,7 +39,9 @@ def finish_model(run: Prepared, state: Checkpoint) -> Embedder:
 
 def _sample(run: Prepared, state: Checkpoint) -> tuple[Floats, Ints, Ints]:
     """The images of some whole blocks: their embeddings, blocks, and modalities' numbers."""
-    embedder, network, parts = Embedder(run.network), run.network, []
+    embedder = Embedder(run.network)
+    network = run.network
+    parts = []
     step = stride(sum(map(len, run.images.values())), _SAMPLED_IMAGES)
     for modality, images in run.images.items():
         block = state.chosen_labels[f"{modality}.block"].numpy()

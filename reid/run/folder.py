@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tensorboardX import SummaryWriter
 
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, require
 from reid.config import TrainConfig
 from reid.files import locked, write_text
 from reid.migration import FORMAT, as_yaml, differences, format_of, read_settings
@@ -55,7 +55,8 @@ class RunFolder:
             return folder
         if config.output is not None:
             return cls(durable_path(Path(config.output)))
-        runs, name = durable_path(Path("runs")), Path(config.data.root or "sample").stem
+        runs = durable_path(Path("runs"))
+        name = Path(config.data.root or "sample").stem
         # An earlier release hashed other settings, and so named the same run otherwise.
         for file in sorted(runs.glob(f"{glob.escape(name)}-{'[0-9a-f]' * 8}/config.yaml")):
             with suppress(InputError):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cluster.base.errors import require
+from cluster.base import require
 from reid.config import TrainConfig
 from reid.data import sample
 from reid.data.cache import CachedImages, cache_images

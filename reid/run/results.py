@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from cluster.base.errors import InputError
+from cluster.base import InputError
 from reid.config import TrainConfig
 from reid.data.table import Dataset
 from reid.evaluation.bench import DEFAULT_RANKERS, Bench, Evaluation, compare
@@ -34,7 +34,9 @@ _CENTRE_IMAGES = 1024
 
 def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent) -> None:
     """Test people are read here for the first time, after the epoch has been chosen."""
-    folder, config, embedder = run.folder, run.config, finish_model(run, state)
+    folder = run.folder
+    config = run.config
+    embedder = finish_model(run, state)
     embedder.save(folder.model)  # nothing that fails from here on costs the model
     names = dict.fromkeys(name for row in reversed(state.history) for name in row)
     history = pa.table({name: [row.get(name) for row in state.history] for name in names})
@@ -65,7 +67,8 @@ def _maps(run: Prepared, evaluation: Evaluation, progress: Progress) -> tuple[fl
         batches = images.batches(rows, batch_size(network), network.device)
         means.append(embedder.embed_tensors(batches, len(rows), modality).mean(axis=0))
     network.centres[:] = torch.from_numpy(np.stack(means))
-    test, setting = evaluation.bench.test, evaluation.settings[0]
+    test = evaluation.bench.test
+    setting = evaluation.settings[0]
     before = Bench(test, Embedder(network).embed_dataset(test, progress)).run(setting, "cosine")
     return before.percent()["map"], evaluation.metrics["cosine"][setting.name]["map"]
 
@@ -99,12 +102,14 @@ def test_scores(
     progress: Progress,
 ) -> Evaluation | None:
     """Score on the test split, if there is a labelled one."""
-    test, options = dataset.for_testing(), settings_in(config)
+    test = dataset.for_testing()
+    options = settings_in(config)
     if not (dataset.has("split") and test.has_any("person")):
         return None
     options["anfi"]["head"] = embedder.head
     try:
-        chosen, bench = settings(test), Bench(test, embedder.embed_dataset(test, progress))
+        chosen = settings(test)
+        bench = Bench(test, embedder.embed_dataset(test, progress))
         return compare(bench, chosen, list(rankers), options=options, progress=progress)
     except InputError as error:  # a fault in the test split should not cost the trained model
         logger.warning("The model is saved, but has no scores. %s", error)

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from cluster.base.errors import InputError
+from cluster.base import InputError
 from reid.files import replacing
 
 FORMAT = 1

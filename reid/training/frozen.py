@@ -4,9 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from cluster.base.arrays import Floats, Ints, numbered, per_row
-from cluster.base.errors import require
-from cluster.base.vectors import unit_rows
+from cluster.base import Floats, Ints, numbered, per_row, require, unit_rows
 from reid.config import TrainConfig
 from reid.data.schema import MODALITIES, modality_numbers
 from reid.methods.anfi.fitting import fit_head

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 import cluster
-from cluster.base.arrays import Floats, Ints
-from cluster.base.vectors import even_sample, unit_rows
+from cluster.base import Floats, Ints, even_sample, unit_rows
 from cluster.centres import centre
 from cluster.scale import Clustering, silhouette
 from cluster.shards import ShardRunner, one_shard

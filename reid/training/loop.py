@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from cluster.base.arrays import Floats, as_tensor
-from cluster.base.errors import InputError
+from cluster.base import Floats, InputError, as_tensor
 from reid.config import TrainConfig
 from reid.data.cache import CachedImages
 from reid.methods.labels import Labelling

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cluster.base.arrays import Ints
+from cluster.base import Ints
 from reid.methods.labels import Clusters
 
 

@@ -116,7 +116,8 @@ TERMS = {
 
 def losses(batch: LossInputs) -> dict[str, Tensor]:
     """Return the weighted sum as "loss", and each term that is on as "loss_<name>"."""
-    terms, weighted = {}, []
+    terms = {}
+    weighted = []
     for name, term in TERMS.items():
         if weight := term.weight(batch.config):
             terms[f"loss_{name}"] = value = term.compute(batch)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cluster.base.arrays import Ints
+from cluster.base import Ints
 from reid.config import BatchConfig
 from reid.methods.labels import Clusters
 
@@ -38,7 +38,8 @@ class PKSampler:
         The blocks take turns, so every batch-norm group has the same mix of people.
         """
         order = np.argsort(-self._odds / rng.exponential(size=self._blocks))
-        each, batch = self._config.images, dict[str, Ints]()
+        each = self._config.images
+        batch = dict[str, Ints]()
         for modality, (images, sizes, ends) in self._members.items():
             chosen = np.resize(order[sizes[order] > 0], self._config.clusters)
             pools = [images[ends[block] - sizes[block] : ends[block]] for block in chosen]

@@ -15,8 +15,7 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 import cluster
 from benchmarks.synthetic import synthetic_features
 from cluster import approximate, labels
-from cluster.base.slices import split
-from cluster.base.vectors import unit_rows
+from cluster.base import split, unit_rows
 from cluster.jaccard import jaccard_graph
 from cluster.linkage import average_linkage
 from cluster.scale import silhouette

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 import cluster
 from benchmarks.synthetic import synthetic_features
 from cluster import matching
-from cluster.base.vectors import unit_rows
+from cluster.base import unit_rows
 
 
 def two_sides(seed, visible, infrared, dim=16, noise=0.5):

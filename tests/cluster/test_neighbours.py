@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import cluster
 from benchmarks.synthetic import synthetic_features
 from cluster import accelerator, neighbours
-from cluster.base.vectors import unit_rows
+from cluster.base import unit_rows
 from cluster.labels import nearest_rows
 from cluster.shards import one_shard
 

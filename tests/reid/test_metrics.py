@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import reid
 from cluster import InputError
-from cluster.base.slices import split
+from cluster.base import split
 from reid.evaluation.metrics import Identities, score_slices
 
 LABELS = ("query_person", "gallery_person", "query_camera", "gallery_camera")

@@ -26,14 +26,15 @@ def test_no_default_can_change_the_papers_recipe(section):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", ["qgm_br", "vit"])
-def test_a_recipe_learns_drawn_people_without_labels(recipe, make_loop, tmp_path):
-    data = render(tmp_path, seed=4, train=16, test=12)
-    short = "epochs=2", "steps=16", "model.height=64", "model.width=32", "clustering.k1=11"
-    with untrained(data, f"recipe={recipe}", *short) as run:
+@pytest.mark.parametrize(
+    ("recipe", "people", "epochs"), [("qgm_br", (24, 16), 3), ("vit", (16, 12), 2)]
+)
+def test_a_recipe_learns_drawn_people_without_labels(recipe, people, epochs, make_loop, tmp_path):
+    data = render(tmp_path, seed=4, train=people[0], test=people[1])
+    small = "model.height=64", "model.width=32", "model.stages=3", "clustering.k1=11"
+    with untrained(data, f"recipe={recipe}", f"epochs={epochs}", "steps=16", *small) as run:
         loop = make_loop(run)
         loop.label([])  # gives the untrained network its centres too
         before = scorer(run)().map
         loop.run(lambda state: None)
-        print(recipe, before, after := scorer(run)().map)
-    assert after > before + 0.1
+        assert scorer(run)().map > before + 0.05

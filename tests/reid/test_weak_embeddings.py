@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import reid
-from cluster.base.vectors import unit_rows
+from cluster.base import unit_rows
 from cluster.scale import best_clustering, silhouette
 from reid.config import TrainConfig
 from reid.methods.labels import Side

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from safetensors.torch import load_file, save_file
 
-from cluster.base.device import default_device
+from cluster.base import default_device
 from reid.cli.compose import compose
 from reid.run.prepare import prepared
 from reid.training.labelling import local_labeller, sides_of

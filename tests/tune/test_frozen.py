@@ -10,7 +10,7 @@ import ray
 from typer.testing import CliRunner
 
 import reid
-from cluster.base.errors import CrashError
+from cluster.base import CrashError
 from reid.cli import app
 from reid.cli.compose import compose
 from reid.cli.tuning import compose_plan

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, require
 from reid.data.names import path_text
 from reid.data.readers import cross_modal, single_modal
 from reid.data.readers.folders import read_folders

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from cluster.base.errors import require
+from cluster.base import require
 from reid.data.readers.listing import IMAGE_SUFFIXES, pictures
 from reid.data.table import MODALITY_NAMES, Dataset
 

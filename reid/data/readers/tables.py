@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cluster.base.errors import InputError, require
+from cluster.base import InputError, require
 from reid.data.names import STRANGER, STRANGER_MARKS, plain_name
 from reid.data.schema import TABLE_COLUMNS
 from reid.data.table import MODALITY_NAMES, SPLITS, Dataset, Row
@@ -67,7 +67,8 @@ def _parquet_lines(file: Path) -> _Lines:
 def _csv_lines(file: Path) -> _Lines:
     for delimiter in ",;\t|":
         with file.open(encoding="utf-8-sig") as text:
-            reader, above = csv.reader(text, delimiter=delimiter, skipinitialspace=True), 0
+            reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+            above = 0
             # The header is the first line with a `path` cell: a title may stand above it.
             for cells in reader:
                 if "path" not in map(_title, cells):
@@ -77,7 +78,8 @@ def _csv_lines(file: Path) -> _Lines:
                 require(not above, f"Row {above} of {file} is above the header. Move it below.")
                 yield (end := reader.line_num), cells
                 for cells in reader:
-                    start, end = end + 1, reader.line_num
+                    start = end + 1
+                    end = reader.line_num
                     swallowed = (line for cell in cells for line in cell.split("\n")[1:])
                     require(
                         not any(_is_row(line.split(delimiter)) for line in swallowed),

@@ -37,10 +37,13 @@ def render(
         visible = rng.choice(_VISIBLE_CAMERAS, rng.choice([2, 3, 3, 4]), replace=False)
         infrared = rng.choice(_INFRARED_CAMERAS, rng.choice([1, 2, 2]), replace=False)
         for number in (*visible, *infrared):
-            camera, folder = cameras[number], root / f"cam{number}" / f"{identity:04d}"
+            camera = cameras[number]
+            folder = root / f"cam{number}" / f"{identity:04d}"
             folder.mkdir(parents=True, exist_ok=True)
             strip = scenery(rng, camera)
-            yaw, turn, phase = rng.uniform(0, 2 * math.pi), rng.normal(0, 0.25), rng.uniform(0, 6)
+            yaw = rng.uniform(0, 2 * math.pi)
+            turn = rng.normal(0, 0.25)
+            phase = rng.uniform(0, 6)
             rate = (
                 (infrared_frames if camera.infrared else visible_frames) if position < train else 1
             )

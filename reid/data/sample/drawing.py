@@ -8,13 +8,16 @@ from PIL import Image, ImageDraw, ImageFilter
 from reid.data.sample.world import Camera, Material, Person, material
 
 _WIDTH, _HEIGHT = 160, 320
-_MIDDLE, _SHOULDERS, _GROUND = _WIDTH / 2, 58, 296
+_MIDDLE = _WIDTH / 2
+_SHOULDERS = 58
+_GROUND = 296
 
 
 def scenery(rng: np.random.Generator, camera: Camera) -> Image.Image:
     """The strip of background that one pass pans across."""
     image = Image.new("RGB", (_WIDTH * 4, _HEIGHT), camera.paint(camera.wall))
-    draw, horizon = ImageDraw.Draw(image), rng.uniform(120, 230)
+    draw = ImageDraw.Draw(image)
+    horizon = rng.uniform(120, 230)
     draw.rectangle([0, horizon, _WIDTH * 4, _HEIGHT], fill=camera.paint(camera.floor))
     for _ in range(14):
         x, y = rng.uniform(0, _WIDTH * 4), rng.uniform(0, horizon)
@@ -56,14 +59,20 @@ class _Figure:
     def __init__(
         self, image: Image.Image, camera: Camera, person: Person, yaw: float, phase: float
     ) -> None:
-        self.image, self.pen, self.paint = image, ImageDraw.Draw(image), camera.paint
-        self.person, self.phase, self.sideways = person, phase, math.sin(yaw)
+        self.image = image
+        self.pen = ImageDraw.Draw(image)
+        self.paint = camera.paint
+        self.person = person
+        self.phase = phase
+        self.sideways = math.sin(yaw)
         self.facing = 1 if math.cos(yaw) > 0 else -1
         self.half = person.width * (0.7 + 0.3 * abs(math.cos(yaw)))
         self.swing = math.sin(phase) * (5 + 24 * abs(self.sideways))
 
     def draw(self) -> None:
-        person, half, kit = self.person, self.half, self.paint(self.person.kit)
+        person = self.person
+        half = self.half
+        kit = self.paint(self.person.kit)
         if person.bag == "back" and self.facing > 0:
             x = _MIDDLE - 20 * self.sideways
             self.pen.rounded_rectangle([x - half, 70, x + half, 145], 10, fill=kit)
@@ -77,7 +86,8 @@ class _Figure:
             x = _MIDDLE - 14 * self.sideways
             self.pen.rounded_rectangle([x - 20, 72, x + 20, 140], 10, fill=kit)
         if person.bag == "side":
-            x, y = _MIDDLE + self.facing * half, person.hip
+            x = _MIDDLE + self.facing * half
+            y = person.hip
             self.pen.line([_MIDDLE - self.facing * half * 0.6, 60, x, y - 15], fill=kit, width=5)
             self.pen.rounded_rectangle([x - 14, y - 22, x + 14, y + 10], 5, fill=kit)
         self._head()
@@ -103,7 +113,9 @@ class _Figure:
             self.pen.polygon(corners, fill=self.paint(person.legs))
 
     def _arms(self) -> None:
-        person, half, kit = self.person, self.half, self.paint(self.person.kit)
+        person = self.person
+        half = self.half
+        kit = self.paint(self.person.kit)
         for side in (-1, 1):
             shoulder = np.array([_MIDDLE + side * (half + 1), 68])
             x, y = _MIDDLE + side * (half + 8) - side * self.swing * 0.6, person.hip + 6
@@ -118,7 +130,9 @@ class _Figure:
                 self.pen.line(strap, fill=kit, width=7)
 
     def _head(self) -> None:
-        person, pen, skin = self.person, self.pen, self.paint(self.person.skin)
+        person = self.person
+        pen = self.pen
+        skin = self.paint(self.person.skin)
         left, right = _MIDDLE - person.head, _MIDDLE + person.head
         pen.rectangle([_MIDDLE - 6, 45, _MIDDLE + 6, 61], fill=skin)
         hair = [left - 1, 12, right + 1, 42 + person.hair_length]
@@ -130,9 +144,11 @@ class _Figure:
             pen.chord([left - 6, 6, right + 6, 50], 180, 360, fill=self.paint(person.kit))
 
     def _cloth(self) -> Image.Image:
-        person, x = self.person, _MIDDLE + 12 * self.sideways
+        person = self.person
+        x = _MIDDLE + 12 * self.sideways
         image = Image.new("RGB", self.image.size, self.paint(person.top))
-        pen, trim = ImageDraw.Draw(image), self.paint(person.trim)
+        pen = ImageDraw.Draw(image)
+        trim = self.paint(person.trim)
         kind, step, y = person.pattern, person.period, person.mark
         columns = np.arange(x % step, _WIDTH, step).tolist()
         if kind in ("bands", "check"):

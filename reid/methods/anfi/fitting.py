@@ -7,8 +7,7 @@ import numpy as np
 import torch
 
 import cluster
-from cluster.base.arrays import Floats, Ints, numbered
-from cluster.base.errors import require
+from cluster.base import Floats, Ints, numbered, require
 from reid.methods.anfi.head import Head
 from reid.methods.anfi.losses import Episode, anfi_terms, simulate
 from reid.methods.anfi.settings import AnfiConfig
@@ -46,16 +45,20 @@ def _episodes(blocks: Blocks, config: AnfiConfig, seed: int) -> Iterator[Episode
     rows, modality = blocks.whitened_rows, blocks.sensor
     members = np.split(np.argsort(blocks.label, kind="stable"), blocks.sizes.cumsum()[:-1])
     prototypes = torch.from_numpy(cluster.centroids(rows, blocks.label))
-    rng, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
+    rng = np.random.default_rng(seed)
+    generator = torch.Generator().manual_seed(seed)
     for each in np.resize(_IMAGES_PER_PERSON, _EPISODES).tolist():
         people = rng.permutation(len(members))[: min(_PEOPLE, _GALLERY // each)]
-        side, gallery, queries = rng.choice(modality), [], []
+        side = rng.choice(modality)
+        gallery = []
+        queries = []
         for person in people:
             own = rng.permutation(members[person])
             gallery.append(own[modality[own] == side][: rng.integers(each // 2, 3 * each // 2) + 1])
             other = own[modality[own] != side]
             queries.append((other if len(other) else own[len(gallery[-1]) :])[:_QUERIES])
-        parts, size = gallery + queries, sum(map(len, gallery))
+        parts = gallery + queries
+        size = sum(map(len, gallery))
         if size >= 2:
             batch = torch.from_numpy(rows[np.concatenate(parts)])
             labels = np.tile(np.arange(len(people)), 2).repeat([len(part) for part in parts])

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cluster.base.slices import slices
+from cluster.base import slices
 from reid.methods.anfi.settings import AnfiConfig
 
 _STATISTICS, _HIDDEN = 10, 32

@@ -41,7 +41,8 @@ def simulate(
     generator: torch.Generator | None,
 ) -> Episode:
     """Move each embedding towards a random other (Eq. A4), and relate it to its `k` nearest."""
-    count, device = len(embeddings), embeddings.device
+    count = len(embeddings)
+    device = embeddings.device
 
     def lists_of(rows: Tensor) -> tuple[Lists, Tensor]:
         own = torch.arange(count, device=device)[:, None]

@@ -8,9 +8,7 @@ from scipy import ndimage
 
 import cluster
 from cluster.agglomerate import agglomerate_people
-from cluster.base.arrays import Floats, Ints, numbered
-from cluster.base.slices import stride
-from cluster.base.vectors import canonical_order, directions, normalised
+from cluster.base import Floats, Ints, canonical_order, directions, normalised, numbered, stride
 from cluster.centres import centre
 from cluster.labels import first, outliers_apart
 from cluster.recurrence import Recurrence, strangers

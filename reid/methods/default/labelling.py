@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import cluster
-from cluster.base.arrays import Floats, Ints, numbered
-from cluster.base.errors import require
-from cluster.base.vectors import directions, unit_rows
+from cluster.base import Floats, Ints, directions, numbered, require, unit_rows
 from cluster.centres import centre
 from cluster.recurrence import Recurrence
 from cluster.scale import MEAN_DISTANCE, TRUSTED_K1, Clustering, silhouette

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from cluster.base.slices import stride
+from cluster.base import stride
 from cluster.scale import margin
 from reid.methods.labels import Clusters
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import cluster
-from cluster.base.arrays import Floats, Ints, Mask, numbered
+from cluster.base import Floats, Ints, Mask, numbered
 from cluster.shards import ShardRunner
 from reid.config import MatchingConfig
 

@@ -63,7 +63,7 @@ def test_parquet_out_and_in(folder, finished, walkers, other_model, tmp_path):
     assert listed(tmp_path / "copy") == listed(folder)
     with reid.Gallery.open(tmp_path / "copy") as copy, reid.Gallery.open(folder) as gallery:
         (ours,), (theirs,) = copy.batches(), gallery.batches()
-    assert ours.cells["thumbnail"] == theirs.cells["thumbnail"]
+    assert ours.columns["thumbnail"] == theirs.columns["thumbnail"]
     np.testing.assert_array_equal(ours.embeddings, theirs.embeddings)
 
     call("embed", "--model", other_model, "--output", file, walkers)

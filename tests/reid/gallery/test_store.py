@@ -223,7 +223,7 @@ def kill_writers(folder):
         with reid.Gallery.open(folder) as gallery:
             batches = list(gallery.batches())
         names = {
-            int(i): int(p) for b in batches for i, p in zip(b.ids, b.cells["person"], strict=True)
+            int(i): int(p) for b in batches for i, p in zip(b.ids, b.columns["person"], strict=True)
         }
         newest = max(names.values())
         assert newest in (last, last + 1)
