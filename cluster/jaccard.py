@@ -100,7 +100,7 @@ def near_later_rows(rows: slice, weights: Rows, index: Rows, eps: float) -> Rows
     return Rows.stack(in_threads(_overlap, rows, weights, index, np.float32(eps + _ROUNDING)))
 
 
-# ShardRunner get these plain functions: a pickled Numba kernel would be compiled anew on arrival.
+# Shards get these plain functions: a pickled Numba kernel would be compiled anew on arrival.
 def _rank_rows(rows: slice, indices: Ints) -> Ints:
     return np.concatenate(in_threads(_find_reverse_ranks, rows, indices))
 

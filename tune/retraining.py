@@ -87,8 +87,8 @@ def train_all(
         redirect_stdout(io.StringIO()),  # Tune prints a banner, whatever it is told
     ):
         check_workers(config)
-        # A trial only supervises its workers, from the machine that has the files. If it held even a
-        # sliver of a CPU, they might never start.
+        # A trial only supervises its workers, from the machine that has the files. If it held
+        # even a sliver of a CPU, they might never start.
         here = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
         tune.Tuner(
             tune.with_resources(_Trial, here),
