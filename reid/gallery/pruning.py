@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cluster.base import Floats, Ints, Mask, chunks, matmul
+from cluster.base import Floats, Ints, Mask, chunks, matmul, slices
 from reid.gallery.codebook import Products
 from reid.gallery.index import Index
 from reid.methods.qgm_br.settings import BlockConfig
@@ -70,6 +70,7 @@ class PrunedSearch:
         deviation = np.linalg.norm(matmul(queries, index.deviations.T), axis=1)
         reach = _DEVIATIONS * deviation + scores.error / 8
         return self._descend(
+            Found.empty(len(queries), self.top),
             scores,
             _FIRST_CELLS,
             lambda some, owner, cell: scan(queries[some], _by_owner(len(some), owner, cell, -1)),
@@ -81,25 +82,39 @@ class PrunedSearch:
         index, cells = self._index, self._index.cells
         table = index.block_table(theta, m)
         # A filter chooses among the answers, and has no part in the query.
-        nearest = PrunedSearch(index, EXPANSION_HITS, None).cosine(queries)
-        expanded = expand(queries, table.wccn, table.vectors, index.blocks_of(nearest.rows))
+        nearest = PrunedSearch(index, max(self.top, EXPANSION_HITS), None).cosine(queries)
+        hit_blocks = index.blocks_of(nearest.rows[:, :EXPANSION_HITS])
+        expanded = expand(queries, table.wccn, table.vectors, hit_blocks)
         wanted = cells.of_blocks.counts[: len(cells.block)] > 0
         if self._allowed is not None:
-            nearest = PrunedSearch(index, 1, self._allowed).cosine(queries)
+            nearest = self.cosine(queries)
             wanted = np.bincount(cells.block[self._wanted], minlength=len(wanted)) > 0
         scores = table.codebook.score(expanded, wanted)
-        most_own = (1 - BLOCK_SHARE) * nearest.cosines[:, 0].clip(-1)
 
-        def scan(some: Ints, owner: Ints, block: Ints) -> Found:
-            by_block = np.einsum("ij,ij->i", expanded[some[owner]], table.vectors[block])
-            pair, rows, cosines = self._best_members(queries, some[owner], block)
+        def scored(count: int, owner: Ints, query: Ints, rows: Ints, cosines: Floats) -> Found:
+            by_block = _paired_dots(expanded, query, table.vectors, index.blocks_of(rows))
             return Found(
-                _by_owner(len(some), owner[pair], rows, -1),
-                _by_owner(len(some), owner[pair], blend(by_block[pair], cosines), -np.inf),
-                _by_owner(len(some), owner[pair], cosines, -np.inf),
+                _by_owner(count, owner, rows, -1),
+                _by_owner(count, owner, blend(by_block, cosines), -np.inf),
+                _by_owner(count, owner, cosines, -np.inf),
             )
 
+        def scan(some: Ints, owner: Ints, block: Ints) -> Found:
+            pair, rows, cosines = self._best_members(queries, some[owner], block)
+            owner = owner[pair]
+            new = ~np.isin(rows * len(queries) + some[owner], known)
+            return scored(len(some), owner[new], some[owner[new]], rows[new], cosines[new])
+
+        # The nearest images are scored first. No other has a higher cosine than the last of them.
+        real = nearest.rows >= 0
+        query = np.nonzero(real)[0]
+        known = nearest.rows[real] * len(queries) + query
+        first = scored(len(queries), query, query, nearest.rows[real], nearest.cosines[real])
+        found = Found.empty(len(queries), self.top)
+        found.put(slice(None), first.best(self.top))
+        most_own = (1 - BLOCK_SHARE) * nearest.cosines[:, -1].clip(-1)
         return self._descend(
+            found,
             scores,
             _FIRST_BLOCKS,
             scan,
@@ -120,6 +135,7 @@ class PrunedSearch:
 
     def _descend(
         self,
+        found: Found,
         scores: Products,
         depth: int,
         scan: Callable[[Ints, Ints, Ints], Found],
@@ -128,7 +144,6 @@ class PrunedSearch:
         """Scan ever more of the best candidates, until `floor` says that no other could beat the
         last hit. Each round raises that hit, and so spares the next some work."""
         some = np.arange(len(scores.scores))
-        found = Found.empty(len(scores.scores), self.top)
         low = scores.level(some, depth)
         high = np.full(len(some), np.inf, np.float32)
         while len(some):
@@ -145,6 +160,14 @@ class PrunedSearch:
             some, high = some[unsure], low[unsure]
             low = np.maximum(needed[unsure], scores.level(some, depth))
         return found
+
+
+def _paired_dots(left: Floats, of_left: Ints, right: Floats, of_right: Ints) -> Floats:
+    """Multiply the chosen rows pair by pair, gathering few at a time."""
+    dots = np.empty(len(of_left), np.float32)
+    for part in slices(len(dots), 256):
+        dots[part] = np.vecdot(left[of_left[part]], right[of_right[part]])
+    return dots
 
 
 def _by_owner(count: int, owner: Ints, values: np.ndarray, filler: float) -> np.ndarray:

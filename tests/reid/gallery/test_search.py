@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -37,6 +39,18 @@ def test_a_small_gallery_equals_rank(tmp_path, shards):
             cosines = np.take_along_axis(queries @ rows.T, numbers(answers), 1)
             similarity = [[hit.similarity for hit in answer.hits] for answer in answers]
             np.testing.assert_allclose(similarity, cosines, atol=1e-5)
+
+
+def test_many_small_blocks_are_searched_in_little_memory(tmp_path):
+    rows = synthetic_features(2000, 256, per_person=3)[0]
+    with reid.Gallery.open(tmp_path) as gallery:
+        gallery.add(range(1000), rows[:1000])
+        gallery.search(rows[:1])
+        tracemalloc.start()
+        gallery.search(rows[1000:], ranker="block")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 100e6
 
 
 @pytest.mark.parametrize(("shards", "float16"), [(1, False), (2, True), (4, False)])
