@@ -9,8 +9,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tensorboardX import SummaryWriter
-
 from cluster.base import InputError, require
 from reid.config import TrainConfig
 from reid.files import locked, write_text
@@ -92,6 +90,8 @@ class RunFolder:
 
     def note_epoch(self, record: EpochRecord) -> None:
         """Log a saved epoch to TensorBoard, prune the older checkpoints, and publish."""
+        from tensorboardX import SummaryWriter  # it sets an environment variable as it loads
+
         epoch = int(record["epoch"])
         for folder in self.checkpoints.glob("*epoch-*"):  # drafts too, which a kill may leave
             if int(folder.name.split("-")[1].split(".")[0]) <= epoch - KEPT_CHECKPOINTS:
