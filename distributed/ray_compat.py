@@ -10,6 +10,7 @@ import ray
 import yaml
 from ray._private import ray_constants
 from ray._private.utils import read_ray_address
+from ray._private.worker import get_dashboard_url
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 type Handle = Any
@@ -35,6 +36,11 @@ _BOOTSTRAP = "ray_bootstrap_config.yaml"
 def address_of_ray_start() -> str | None:
     """Return the address that `ray start` left on this machine."""
     return read_ray_address()
+
+
+def has_dashboard() -> bool:
+    """Say whether the connected Ray serves a dashboard."""
+    return bool(get_dashboard_url())
 
 
 def start_on_loopback(home: str, environment: Mapping[str, str], **options: Any) -> None:

@@ -160,7 +160,7 @@ class Training:
 def _in_background(trainer: TorchTrainer) -> Future[Result]:
     """Off the main thread, Ray Train leaves Ctrl-C to us. A daemon cannot hold up the exit."""
     future: Future[Result] = Future()
-    shown = {} if runtime.on_loopback() else ray_compat.TRAIN_IN_DASHBOARD
+    shown = ray_compat.TRAIN_IN_DASHBOARD if ray_compat.has_dashboard() else {}
 
     def fit() -> None:
         try:
