@@ -132,10 +132,11 @@ def _is_a_loss(error: BaseException) -> bool:
         return isinstance(error.cause, RayError) and _is_a_loss(error.cause)
     if isinstance(error, RayError):
         return not isinstance(error, ray.exceptions.OutOfMemoryError)
+    # DDP meets a lost peer in its own hooks or in `backward`, where gloo's error has no class.
+    if isinstance(error, dist.DistError) or "gloo/transport" in str(error):
+        return True
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    return frame.f_globals["__name__"].startswith(("torch.distributed", "ray.")) or isinstance(
-        error, dist.DistError
-    )
+    return str(frame.f_globals["__name__"]).startswith(("torch.distributed", "ray."))
 
 
 def _described(error: Exception) -> str:

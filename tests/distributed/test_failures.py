@@ -1,11 +1,14 @@
 """What another attempt would only repeat stops at once, with its cause."""
 
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
 import pytest
 import ray
+import torch
+import torch.distributed as dist
 
 import reid
 from distributed import training
@@ -49,6 +52,19 @@ def test_a_bug_is_told_from_a_lost_process():
     remote = [ray.exceptions.RayTaskError("lead", "", cause) for cause in (bug, death)]
     assert list(map(_is_a_loss, [bug, death, *remote])) == [False, True, False, True]
     assert "in raised" in _described(bug)
+
+
+def test_a_peer_lost_during_the_backward_pass_is_no_bug(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    store = dist.HashStore()
+    with ThreadPoolExecutor(2) as threads:
+        own, peer = threads.map(lambda rank: dist.ProcessGroupGloo(store, rank, 2), range(2))
+    del peer
+    weight = torch.ones(1, requires_grad=True)
+    weight.register_hook(lambda gradient: own.allreduce([gradient]).wait())
+    with pytest.raises(RuntimeError) as caught:
+        weight.sum().backward()
+    assert _is_a_loss(caught.value)
 
 
 @pytest.mark.ray
