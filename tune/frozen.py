@@ -1,66 +1,43 @@
-"""The searches that leave the network alone: ANFI's head, and inside that the rankers' settings.
-
-Their trials take from milliseconds to seconds, less than handing one to another process would.
-"""
+"""What one Tune trial does with a network that stays as it is: fit heads, and score rankers."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import astuple
 
 import numpy as np
 
 from cluster.base import InputError
 from reid.config import TrainConfig
-from reid.progress import Progress, silent
 from reid.ranking.registry import settings_in, takes_head
 from reid.settings import Values
 from tune.objective import Objective
-from tune.plan import Plan, TrialFolder
+from tune.plan import Plan, TrialRow
 from tune.space import Level
 
 
 class FrozenSearch:
-    """For one network, trained with `values`. Run again, it passes over what is in the journal."""
+    """Scores settings with one network."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        values: Values,
-        objective: Objective,
-        folder: TrialFolder,
-        progress: Progress = silent,
-    ) -> None:
-        self._plan, self._values, self._objective, self._folder = plan, values, objective, folder
-        self._journal = folder.rows()
-        self._progress = progress
-        self._done = 0
+    def __init__(self, plan: Plan, objective: Objective) -> None:
+        self._plan = plan
+        self._objective = objective
         self._scores = dict[tuple[object, ...], float]()
 
-    def run(self) -> float | None:
-        """The best score; None if every trial failed."""
-        return self._search(
-            Level.HEAD, self._values, lambda head: self._search(Level.RANKING, head, self._evaluate)
-        )
+    def rows(self, level: Level, values: Values) -> list[TrialRow]:
+        """Hold the `values` of `level` and above, and search every cheaper level."""
+        if level == Level.RANKING:
+            return [self._evaluate(values)]
+        cheaper = Level(level - 1)
+        proposer = self._plan.proposer(cheaper)
+        rows = []
+        for _ in range(proposer.count):
+            proposed = proposer.ask()
+            found = self.rows(cheaper, values | proposed)
+            proposer.tell(proposed, best_score(found))
+            rows += found
+        return rows
 
-    def _search(
-        self, level: Level, outer: Values, inner: Callable[[Values], float | None]
-    ) -> float | None:
-        proposer = self._plan.proposer(level, self._plan.config)
-        scores = []
-        while proposer.asked < proposer.count:
-            values = proposer.ask()
-            if self._done < len(self._journal):  # a longer study may propose otherwise
-                values = {key: self._journal[self._done][key] for key in values}
-            proposer.tell(values, score := inner(outer | values))
-            scores += [] if score is None else [score]
-            if level == self._plan.outermost:
-                self._progress("Trials", proposer.asked, proposer.count)
-        return max(scores, default=None)
-
-    def _evaluate(self, values: Values) -> float | None:
-        self._done += 1
-        if self._done <= len(self._journal):
-            return self._journal[self._done - 1]["score"]
+    def _evaluate(self, values: Values) -> TrialRow:
         start = time.perf_counter()
         row = dict(values)
         try:
@@ -69,8 +46,7 @@ class FrozenSearch:
             row |= {"status": "done", "score": float(np.mean(list(parts.values()))), **parts}
         except InputError as error:
             row |= {"status": "failed", "score": None, "error": str(error)}
-        self._folder.record(row | {"seconds": time.perf_counter() - start})
-        return row["score"]
+        return row | {"seconds": time.perf_counter() - start}
 
     def _score(self, ranker: str, config: TrainConfig) -> float:
         key = ranker, *(astuple(getattr(config, ranker)) if ranker != "cosine" else ())
@@ -79,3 +55,8 @@ class FrozenSearch:
             options |= {"head": self._objective.head(config.anfi)} if takes_head(ranker) else {}
             self._scores[key] = self._objective.score(ranker, **options)
         return self._scores[key]
+
+
+def best_score(rows: Sequence[TrialRow]) -> float | None:
+    """None, if every one failed."""
+    return max((row["score"] for row in rows if row["score"] is not None), default=None)

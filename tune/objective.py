@@ -52,6 +52,17 @@ class Objective:
     seed: int
     _head: Head | None = None
 
+    def __post_init__(self) -> None:
+        self._own_head = self.embedder.head
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy is for scoring what has been embedded. The network may need a GPU."""
+        return {name: value for name, value in vars(self).items() if name != "embedder"}
+
+    def embed_all(self, for_heads: bool) -> None:
+        """Do now all that needs the images' files, which other machines do not have."""
+        _ = self._searches, for_heads and self.sample
+
     def score(self, ranker: str, **settings: object) -> float:
         maps = [
             score_slices(distance_slices(images, ranker, settings), who).map
@@ -62,7 +73,7 @@ class Objective:
 
     def head(self, config: AnfiConfig) -> Head:
         """The model's own if it was trained so, or else one trained now. k is no part of that."""
-        fitting = (self.embedder.head, self._head)
+        fitting = (self._own_head, self._head)
         same = (one for one in fitting if one and replace(one.config, k=config.k) == config)
         self._head = next(same, None) or fit_head(
             self.sample.rows, self.sample.people, self.sample.modality, config, self.seed

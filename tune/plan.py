@@ -50,7 +50,7 @@ class Plan:
             value = getattr(self, name)
             require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value}.")
         for level in Level:
-            self.proposer(level, self.config)
+            self.proposer(level)
 
     @property
     def outermost(self) -> Level:
@@ -62,11 +62,11 @@ class Plan:
         touched = {key.partition(".")[0] for key in self.space}
         return [name for name in settings_in(self.config) if name in touched] or ["cosine"]
 
-    def proposer(self, level: Level, config: TrainConfig) -> Proposer:
+    def proposer(self, level: Level) -> Proposer:
         outermost = level == self.outermost
         usual = None if self.search == "grid" else _TRIALS[level][not outermost]
         count = (self.trials if outermost else None) or usual
-        return Proposer(part(self.space, level, self.config), config, self.search, count)
+        return Proposer(part(self.space, level, self.config), self.config, self.search, count)
 
 
 class StudyFolder:
@@ -135,10 +135,10 @@ class TrialFolder:
         lines = self._journal.read_text().splitlines() if self._journal.is_file() else []
         return [json.loads(line.removesuffix(";")) for line in lines if line.endswith("};")]
 
-    def record(self, row: TrialRow) -> None:
+    def record(self, rows: list[TrialRow], afresh: bool = False) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        with self._journal.open("a") as journal:
-            journal.write(f"\n{json.dumps(row)};")
+        with self._journal.open("w" if afresh else "a") as journal:
+            journal.write("".join(f"\n{json.dumps(row)};" for row in rows))
 
     def outcome(self) -> TrialRow | None:
         """How its training ended; None until it has."""

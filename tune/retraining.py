@@ -1,17 +1,13 @@
 """The search that retrains the network: Ray Tune trials under ASHA, each a Ray Train run."""
 
 import copy
-import io
 import logging
-import os
 import shutil
-import tempfile
 import time
 from collections.abc import Generator
-from contextlib import closing, redirect_stdout
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -19,7 +15,6 @@ import ray
 import torch
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
-from ray.tune.search import Searcher
 
 from distributed import runtime
 from distributed.machines import compute_machines
@@ -27,17 +22,18 @@ from distributed.scaling import check_workers
 from distributed.training import Training
 from reid.config import TrainConfig
 from reid.models.embedder import Embedder
-from reid.progress import Progress, quiet
+from reid.progress import Progress
 from reid.run.finish import finish_model
 from reid.run.folder import checkpoint_name
 from reid.run.prepare import Prepared, prepared
 from reid.settings import Values
 from reid.training.checkpoint import Checkpoint
-from tune.frozen import FrozenSearch
+from tune.frozen import FrozenSearch, best_score
 from tune.objective import Objective
 from tune.plan import Plan, StudyFolder
 from tune.space import Level
 from tune.split import Split
+from tune.tuner import FolderSearcher, run_trials
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +44,6 @@ _FROM_THE_START = (
     *("model.", "data.", "optimiser.name", "optimiser.muon_lr", "anfi."),
     *("seed", "epochs", "steps", "supervised"),
 )
-_QUIET = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
 
 
 @dataclass(frozen=True)
@@ -79,34 +74,13 @@ def train_all(
     searcher = _Searcher(_Task(plan, config, data, study), progress)
     if all(study.trial(number).outcome() for number in range(searcher.count)):
         return searcher.count
-    with (
-        runtime.connected(),
-        tempfile.TemporaryDirectory() as scratch,
-        patch.dict(os.environ, _QUIET),
-        quiet("ray.tune", logging.CRITICAL),
-        redirect_stdout(io.StringIO()),  # Tune prints a banner, whatever it is told
-    ):
+    with runtime.connected():
         check_workers(config)
         # A trial only supervises its workers, from the machine that has the files. If it held
         # even a sliver of a CPU, they might never start.
-        here = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
-        tune.Tuner(
-            tune.with_resources(_Trial, here),
-            tune_config=tune.TuneConfig(
-                metric="stage_score",
-                mode="max",
-                search_alg=searcher,
-                scheduler=ASHAScheduler("stage", max_t=_STAGES + 1, reduction_factor=2),
-                num_samples=-1,
-                reuse_actors=True,
-            ),
-            run_config=tune.RunConfig(
-                storage_path=scratch,
-                verbose=0,
-                failure_config=tune.FailureConfig(max_failures=2),
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            ),
-        ).fit()
+        here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+        asha = ASHAScheduler("stage", max_t=_STAGES + 1, reduction_factor=2)
+        run_trials(_Trial, here, searcher, asha)
     return searcher.count
 
 
@@ -115,13 +89,13 @@ def _trials_at_once(config: TrainConfig) -> int:
     return max(1, (runtime.most_gpus() or len(compute_machines())) // (config.workers or 1))
 
 
-class _Searcher(Searcher):
-    """Hands out the plan's proposals. The study's folder is its memory, so it needs no pickle."""
+class _Searcher(FolderSearcher):
+    """Hands out the plan's proposals, one network to a trial."""
 
     def __init__(self, task: _Task, progress: Progress) -> None:
-        super().__init__("stage_score", "max")
+        super().__init__()
         self._task, self._progress, self._ended = task, progress, 0
-        self._proposer = task.plan.proposer(Level.NETWORK, task.plan.config)
+        self._proposer = task.plan.proposer(Level.NETWORK)
         self.count = self._proposer.count
         self._running = dict[str, _Task]()
 
@@ -139,14 +113,14 @@ class _Searcher(Searcher):
                 self._running[trial_id] = own
                 return {"task": [ray.put(own)]}
             self._learn(own)
-        return Searcher.FINISHED
+        return self.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         task = self._running.pop(trial_id)
         folder = task.study.trial(task.number)
         if not folder.outcome():
             lost = {"status": "failed", "error": "Its process died, three times."}
-            stopped = result and {"status": "stopped", "early_score": result["stage_score"]}
+            stopped = result and {"status": "stopped", "early_score": result["score"]}
             folder.finish(lost if error or not stopped else stopped)
         outcome = folder.outcome() or {}
         facts = ", ".join(
@@ -155,12 +129,6 @@ class _Searcher(Searcher):
         )
         logger.info("Network %d of %d: %s", task.number + 1, self.count, facts)
         self._learn(task)
-
-    def save(self, checkpoint_path: str) -> None:
-        """Tune's own snapshots are never read; likewise the next."""
-
-    def __getstate__(self) -> Values:
-        return {}
 
     def _learn(self, task: _Task) -> None:
         outcome = task.study.trial(task.number).outcome() or {}
@@ -176,7 +144,7 @@ class _Trial(tune.Trainable):
         self._stages = _stages(ray.get(config["task"][0]))
 
     def step(self) -> Values:
-        return next(self._stages, {"stage": _STAGES, "stage_score": 0, "done": True})
+        return next(self._stages, {"stage": _STAGES, "score": 0, "done": True})
 
     def cleanup(self) -> None:
         self._stages.close()
@@ -196,9 +164,12 @@ def _stages(task: _Task) -> Generator[Values, None, None]:
             state = yield from _train(task, run)
             embedder = finish_model(run, state)
         embedder.save(folder.model)
-        objective = Objective(embedder, task.data, task.config.seed)
-        score = FrozenSearch(task.plan, task.values or {}, objective, folder).run()
-        outcome: Values = {"status": "done", "score": score}
+        outcome: Values = {"status": "done"}
+        if task.plan.outermost == Level.NETWORK:
+            search = FrozenSearch(task.plan, Objective(embedder, task.data, task.config.seed))
+            rows = search.rows(Level.NETWORK, task.values or {})
+            folder.record(rows, afresh=True)
+            outcome["score"] = best_score(rows)
     except Exception as error:  # whatever ends a trial, the study goes on
         outcome = {"status": "failed", "error": str(error) or repr(error)}
     folder.finish(outcome | {"seconds": round(time.perf_counter() - start)})
@@ -218,7 +189,7 @@ def _train(task: _Task, run: Prepared) -> Generator[Values, None, Checkpoint]:
             if state.epoch == warm_up and task.number == 0:
                 state.save(task.study.warm_up)
             if state.epoch in judged and task.plan.outermost == Level.NETWORK:
-                yield {"stage": judged[state.epoch], "stage_score": _early_score(task, run, state)}
+                yield {"stage": judged[state.epoch], "score": _early_score(task, run, state)}
     last = folder.latest_checkpoint()
     assert last
     return last

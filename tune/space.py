@@ -73,8 +73,7 @@ def parse_space(entries: Mapping[str, Any], checked: Callable[[str, Any], Any]) 
             )
             low = checked(key, entry["low"])
             high = checked(key, entry["high"])
-            log = "log" in entry
-            log = log and bool(entry["log"])
+            log = bool(entry.get("log"))
             require(
                 {type(low), type(high)} in ({int}, {float}), f"{key} takes a list, not a range."
             )
@@ -128,6 +127,7 @@ class Proposer:
 
     def tell(self, values: Values, score: float | None) -> None:
         """A failure, or a default outside the ranges, teaches nothing."""
+        values = {key: values[key] for key in self._space}
         if score is not None and all(_holds(self._space[key], values[key]) for key in self._space):
             told = optuna.trial.create_trial(params=values, distributions=self._space, value=score)
             self._study.add_trial(told)

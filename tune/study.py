@@ -23,12 +23,13 @@ from reid.progress import Progress, silent
 from reid.run.prepare import with_absolute_paths
 from reid.run.results import save_with_scores, test_scores
 from reid.settings import Values
-from tune.frozen import FrozenSearch
 from tune.objective import Objective
 from tune.plan import Plan, StudyFolder, TrialRow
 from tune.report import write_report
+from tune.retraining import train_all
 from tune.space import Level
 from tune.split import Split, split
+from tune.sweep import sweep
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ class Outcome(NamedTuple):
 
 
 def run_study(plan: Plan, progress: Progress = silent) -> Outcome:
-    """Run a study, or go on with one. Ray starts only if some network must be trained."""
+    """Run a study, or go on with one."""
     plan = replace(plan, config=with_absolute_paths(plan.config))
     config = plan.config
     folder = StudyFolder(plan.config.output)
@@ -67,7 +68,7 @@ def run_study(plan: Plan, progress: Progress = silent) -> Outcome:
         logger.info("Searching %s by %s, in %s", ", ".join(plan.space), measure, folder.path)
         if given and plan.outermost < Level.NETWORK:
             objective = Objective(given, data, config.seed)
-            FrozenSearch(plan, {}, objective, folder.trial(0), progress).run()
+            sweep(plan, objective, folder.trial(0), progress)
             rows = [{"network": 0, **row} for row in folder.trial(0).rows()]
             best = _best(folder, plan, rows)
         else:
@@ -96,8 +97,6 @@ def _starting_from(model: str | None, config: TrainConfig) -> TrainConfig:
 def _with_training(
     plan: Plan, data: Split, folder: StudyFolder, progress: Progress
 ) -> list[TrialRow]:
-    from tune.retraining import train_all  # the one part that needs Ray
-
     rows: list[TrialRow] = []
     count = train_all(plan, _trial_config(plan, data.training, folder), data, folder, progress)
     for number in range(count):
@@ -108,9 +107,9 @@ def _with_training(
                 "resumes the study."
             )
         shutil.rmtree(trial.run, ignore_errors=True)
-        if outcome["status"] == "done" and plan.outermost < Level.NETWORK:  # it may be longer now
+        if outcome["status"] == "done" and plan.outermost < Level.NETWORK:
             objective = Objective(Embedder.load(trial.model), data, plan.config.seed)
-            FrozenSearch(plan, {}, objective, trial, progress).run()
+            sweep(plan, objective, trial, progress)
         own = trial.rows() if outcome["status"] == "done" else [trial.values({}) | outcome]
         rows += [{"network": number, **row} for row in own]
     return rows

@@ -60,7 +60,8 @@ class Trunk(nn.Module):
         return streams
 
     def pool(self, streams: list[Tensor], norm: GhostBatchNorm | None = None) -> Tensor:
-        maps = torch.cat(streams) if len(streams) > 1 else streams[0]
+        # The backbone starts in place, which autograd forbids on a chunk: so training copies.
+        maps = torch.cat(streams) if self.training or len(streams) > 1 else streams[0]
         maps = self.adapter.features(self.backbone, maps, norm)
         require(
             maps.shape[2] >= self.config.stripes,

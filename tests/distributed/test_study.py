@@ -6,9 +6,16 @@ import time
 import pyarrow.parquet as pq
 import pytest
 
+import reid
 from reid.cli.compose import compose
+from reid.cli.tuning import compose_plan
+from reid.data.readers import read_dataset
 from reid.run.prepare import prepared
 from tests.distributed.conftest import read_until
+from tune.frozen import FrozenSearch
+from tune.objective import Objective
+from tune.space import Level
+from tune.split import split
 
 
 @pytest.mark.ray
@@ -47,3 +54,19 @@ def test_a_nested_study_outlives_a_killed_driver_and_a_failed_trial(
     )  # so it began after the warm-up
     with prepared(compose([f"output={tmp_path}/again", "epochs=1"], tmp_path / "best.yaml")) as run:
         assert make_loop(run).run(lambda state: None).epoch == 1
+
+
+@pytest.mark.ray
+def test_tune_scores_heads_and_rankers_as_a_direct_call_does(
+    host, tiny, walkers, finished, tmp_path
+):
+    space = "space=anfi", "space.alpha_max=null", "space.tau=[0.1,0.2]", "space.k=[2]"
+    settings = *tiny, f"data.root={walkers}", f"output={tmp_path}", *space, "search=grid"
+    host.run("python", "-m", "tune", *settings, f"model={finished.model}")
+    rows = pq.read_table(tmp_path / "trials.parquet").to_pylist()
+    plan, data = compose_plan(settings), split(read_dataset(walkers), "auto", 0)
+    search = FrozenSearch(plan, Objective(reid.Embedder.load(finished.model), data, 0))
+    expected = search.rows(Level.NETWORK, {})
+    assert len(rows) == 6
+    for key in ("anfi.tau", "anfi.k", "score"):
+        assert [row[key] for row in rows] == pytest.approx([row[key] for row in expected])

@@ -1,4 +1,4 @@
-"""Studies that train no network, and so need no Ray."""
+"""Studies that train no network. Their trials run here; test_study.py has Ray Tune run them."""
 
 import json
 import shutil
@@ -15,15 +15,22 @@ from reid.cli import app
 from reid.cli.compose import compose
 from reid.cli.tuning import compose_plan
 from reid.data.readers import read_dataset
-from tune import objective
+from tune import objective, sweep
 from tune.space import Level
 from tune.split import split
 from tune.study import run_study
 
 
+def run_here(search, searcher):
+    while (trial := searcher.suggest("trial")) != searcher.FINISHED:
+        rows = [search.rows(trial["level"], values) for values in trial["batch"]]
+        searcher.on_trial_complete("trial", {"rows": rows})
+
+
 @pytest.fixture
 def tune(tiny, walkers, finished, tmp_path, monkeypatch):
     monkeypatch.setattr(ray, "init", None)
+    monkeypatch.setattr(sweep, "_run", run_here)
 
     def call(*overrides, status=0):
         base = *tiny, f"data.root={walkers}", f"model={finished.model}", f"output={tmp_path}/study"
@@ -146,7 +153,7 @@ def test_a_head_is_trained_once_for_all_that_it_serves(tune, monkeypatch):
 
 
 def test_a_trial_that_tune_left_unfinished_is_no_ctrl_c(tiny, walkers, tmp_path, monkeypatch):
-    monkeypatch.setattr("tune.retraining.train_all", lambda *given: 1)
+    monkeypatch.setattr("tune.study.train_all", lambda *given: 1)
     plan = compose_plan([*tiny, f"data.root={walkers}", f"output={tmp_path}", "space=training"])
     with pytest.raises(CrashError, match="ended before network 1 of 1"):
         run_study(plan)
