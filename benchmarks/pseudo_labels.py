@@ -125,5 +125,36 @@ def actors() -> None:
     row("whole call", measure(partial(cluster.pseudo_labels, sides[0], shards=traced)).seconds)
 
 
+@app.command()
+def nodes(rows: int = 1_000_000, dim: int = 256, noise: float = 1.0) -> None:
+    """One core of one node, beside a core on each of two. It joins your running Ray cluster."""
+    import ray
+
+    from distributed import runtime
+    from distributed.machines import compute_machines
+    from distributed.pool import Place, Pool, result_of
+
+    features = synthetic_features(rows, dim, noise=noise, seed=1).features
+    with runtime.connected():
+        places = [Place(machine.id, threads=1) for machine in compute_machines()]
+        if len(places) < 2:
+            raise typer.BadParameter("Start a Ray cluster of two nodes first.")
+
+        def label(pool: Pool, some: np.ndarray) -> np.ndarray:
+            return result_of(
+                pool.submit(partial(cluster.pseudo_labels, exact=False), ray.put(some))
+            )
+
+        runs = []
+        for count in (1, 2):
+            pool = Pool.start(places[:count], rows)
+            label(pool, features[:20_000])
+            runs.append(measure(partial(label, pool, features)))
+    one, two = runs
+    header("Rows", "One node, s", "Two, s", "Ratio", "Labels that differ")
+    differing = np.count_nonzero(one.result != two.result)
+    row(f"{rows:,} x {dim}", one.seconds, two.seconds, one.seconds / two.seconds, differing)
+
+
 if __name__ == "__main__":
     app()
