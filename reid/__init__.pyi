@@ -1,3 +1,4 @@
+from .client import Client as Client
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.metrics import Scores as Scores
 from .evaluation.metrics import score as score

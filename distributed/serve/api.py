@@ -8,7 +8,6 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 from pydantic import ValidationError
-from starlette.requests import ClientDisconnect
 from starlette.responses import FileResponse
 
 from cluster.base import InputError
@@ -17,6 +16,7 @@ from distributed.serve.routes import data_routes
 from distributed.serve.schemas import Problem
 from distributed.serve.service import Service
 from reid.data.decode import TooLargeError
+from reid.gallery.disk import has_room
 
 
 def create_app(service: Service, token_digest: str) -> FastAPI:
@@ -28,24 +28,23 @@ def create_app(service: Service, token_digest: str) -> FastAPI:
     )
     Gauge("reid_records", "Records", registry=registry).set_function(lambda: service.records)
     app.add_middleware(Guard, token_digest=token_digest, registry=registry)
-    for kind in (InputError, ValidationError, RequestValidationError, OSError, ClientDisconnect):
+    for kind in (InputError, ValidationError, RequestValidationError, OSError):
         app.add_exception_handler(kind, partial(_as_status, service.gallery.folder))
-    problems: Any = {status: {"model": Problem} for status in (400, 401, 404, 413, 422, 429, 503)}
+    problems: Any = {
+        status: {"model": Problem} for status in (400, 401, 404, 408, 413, 422, 429, 503)
+    }
     app.include_router(data_routes(service), responses=problems)
 
     @app.get("/healthz", responses={503: {"model": Problem}})
     async def health() -> dict[str, str]:
-        """200 only while every shard is loaded."""
+        """200 while searches are answered. If additions are not, the status is "disk full"."""
         await service.check()
-        return {"status": "ready"}
+        return {"status": "ready" if has_room(service.gallery.folder) else "disk full"}
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
+        """For Prometheus."""
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
-
-    @app.get("/docs", include_in_schema=False)
-    async def docs() -> dict[str, Any]:
-        return app.openapi()
 
     async def page(request: Request) -> Response:
         return FileResponse(Path(__file__).parent / "page" / PAGE[request.scope["path"]])

@@ -1,5 +1,6 @@
 """Routes that take either JSON or a multipart form: reading the body, and describing it."""
 
+import asyncio
 from typing import Any, get_origin
 
 import orjson
@@ -9,8 +10,9 @@ from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from cluster.base import InputError, require
-from distributed.serve.schemas import MOST_BYTES, MOST_IMAGES
-from reid.data.decode import Named, TooLargeError
+from distributed.serve.schemas import MOST_BYTES, MOST_PIXELS
+from reid.client import MOST_IMAGES
+from reid.data.decode import Named, TooLargeError, pixel_count
 
 _FORM = "multipart/form-data"
 
@@ -55,6 +57,8 @@ async def read[J: BaseModel, F: BaseModel](
             require(name not in fields, f"The form has {name} twice.")
             fields[name] = plain
     at_most(len(fields.get("image", ())), MOST_IMAGES, "images")
+    pixels = await asyncio.to_thread(sum, map(pixel_count, fields.get("image", ())))
+    at_most(pixels, MOST_PIXELS, "pixels in all")
     return as_form.model_validate(fields)
 
 

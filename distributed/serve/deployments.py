@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import os
-import secrets
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -16,16 +15,18 @@ from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 from starlette.types import ASGIApp
 
-from cluster.base import Floats, InputError, require
+from cluster.base import Floats, InputError
 from distributed import ray_compat, runtime
 from distributed.machines import compute_machines, serving_settings, this_machine
 from distributed.ray_compat import Handle
 from distributed.serve.api import create_app
+from distributed.serve.grouper import ActorGrouper
 from distributed.serve.guard import digest
 from distributed.serve.schemas import MOST_WAITING
 from distributed.serve.service import Service
 from distributed.serve.shards import ActorShards
 from reid.data.decode import Named, thumbnail
+from reid.gallery.access import token_of
 from reid.gallery.gallery import Gallery
 from reid.gallery.shard import UnavailableError
 from reid.ranking.registry import SettingsByRanker
@@ -33,19 +34,8 @@ from reid.ranking.registry import SettingsByRanker
 if TYPE_CHECKING:
     from reid.models.embedder import Embedder
 
-TOKEN_FILE = "token"
 LOGGING = {"enable_access_log": False, "log_level": "WARNING"}  # a path may hold an id or a name
 _REQUESTS_AT_ONCE = 32
-
-
-def token_of(folder: Path) -> str:
-    """`REID_TOKEN`, or the gallery's own, which is made when first wanted."""
-    if not (token := os.environ.get("REID_TOKEN")):
-        (file := folder / TOKEN_FILE).touch(mode=0o600)
-        if not (token := file.read_text().strip()):
-            file.write_text((token := secrets.token_urlsafe(32)) + "\n")
-    require(token.isascii() and token.split() == [token], "The token must be one ASCII word.")
-    return token
 
 
 def build(args: Mapping[str, Any]) -> serve.Application:
@@ -154,9 +144,8 @@ class Ingress(ray_compat.BuildsItsApp):
     ) -> None:
         _stay_on_loopback()
         # A lone shard stays in this process, which spares each search a message.
-        gallery = Gallery.open(
-            folder, create=False, shards=ActorShards(shards) if shards > 1 else 1
-        )
+        held = ActorShards.start(shards) if shards > 1 else 1
+        gallery = Gallery.open(folder, create=False, shards=held, in_background=True)
         self._service = Service(gallery, shards, self._embed, options)
         self._embedding = embedding
         self._digest = token_digest
@@ -166,7 +155,7 @@ class Ingress(ray_compat.BuildsItsApp):
         gc.freeze()  # or each large body sets off collections that walk every imported module
 
     def build_app(self) -> ASGIApp:
-        self._watcher = asyncio.get_running_loop().create_task(self._service.watch())
+        self._watcher = asyncio.gather(self._service.watch(), self._service.regroup(ActorGrouper()))
         return create_app(self._service, self._digest)
 
     def status(self) -> tuple[bool, list[str]]:

@@ -3,18 +3,22 @@
 import hashlib
 import hmac
 import time
+from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from distributed.serve.schemas import MOST_BYTES, MOST_WAITING
+from distributed.serve.uploads import RETRY, TOO_LARGE, Uploads
 
-PAGE = {"/": "index.html", "/page.js": "page.js", "/page.css": "page.css"}
+PAGE = {"/": "index.html", "/docs": "docs.html"}
+PAGE |= {f"/{name}": name for name in ("page.js", "page.css", "docs.js")}
 _PUBLIC = {*PAGE, "/healthz"}
-_TOO_LARGE = f"A request's body may have at most {MOST_BYTES >> 20} MiB."
+_CLIENT_LEFT = 499
 _HEADERS = [
     (b"cache-control", b"no-store"),
     (b"x-content-type-options", b"nosniff"),
@@ -33,10 +37,11 @@ def digest(token: str) -> str:
 
 
 class Guard:
-    """ASGI middleware. It refuses a request before reading any of its body."""
+    """ASGI middleware. It checks the token before reading any of a body."""
 
     def __init__(self, app: ASGIApp, token_digest: str, registry: CollectorRegistry) -> None:
         self._app, self._digest, self._waiting = app, token_digest, 0
+        self._uploads = Uploads()
         self._requests = Counter(
             "reid_requests", "Requests", ["route", "status"], registry=registry
         )
@@ -46,15 +51,7 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         start = time.perf_counter()
-        size = 0
-        status = 500
-
-        async def limited() -> Message:
-            nonlocal size
-            message = await receive()
-            if (size := size + len(message.get("body", b""))) > MOST_BYTES:
-                raise HTTPException(413, _TOO_LARGE)
-            return message
+        status = _CLIENT_LEFT
 
         async def marked(message: Message) -> None:
             nonlocal status
@@ -62,32 +59,53 @@ class Guard:
                 status, message["headers"] = message["status"], [*message["headers"], *_HEADERS]
             await send(message)
 
-        handler = self._refusal(scope) or self._app
-        counted = scope["path"] not in _PUBLIC  # so that strangers cannot fill the queue
-        self._waiting += counted
         try:
-            await handler(scope, limited, marked)
+            if scope["path"] in _PUBLIC:  # strangers take no place in the queue
+                await self._app(scope, receive, marked)
+            else:
+                await self._guarded(scope, receive, marked)
+        except HTTPException as refusal:
+            await problem(refusal.status_code, refusal.detail, refusal.headers)(
+                scope, receive, marked
+            )
+        except ClientDisconnect:
+            pass
+        except Exception:
+            status = 500
+            raise
         finally:
-            self._waiting -= counted
             # The route's pattern, never its path, which may hold an id or a name.
             route = getattr(scope.get("route"), "path", "none")
             self._requests.labels(route, status).inc()
             self._seconds.labels(route).observe(time.perf_counter() - start)
 
-    def _refusal(self, scope: Scope) -> JSONResponse | None:
-        if scope["path"] in _PUBLIC:
-            return None
+    async def _guarded(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if not (scheme.lower() == "bearer" and hmac.compare_digest(digest(token), self._digest)):
             message = "Send the header Authorization: Bearer <token>."
-            return problem(401, message, {"WWW-Authenticate": "Bearer"})
-        if int(headers.get("content-length", 0)) > MOST_BYTES:
-            return problem(413, _TOO_LARGE)
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        size = int(headers.get("content-length", 0))
+        if size > MOST_BYTES:
+            raise HTTPException(413, TOO_LARGE)
+        self._require_place(scope)
+        has_body = size or "transfer-encoding" in headers
+        unread = [await self._uploads.whole(receive) if has_body else b""]
+        self._require_place(scope)
+
+        async def replayed() -> Message:
+            return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+        self._waiting += 1
+        try:
+            await self._app(scope, replayed, send)
+        finally:
+            self._waiting -= 1
+
+    def _require_place(self, scope: Scope) -> None:
         if self._waiting >= MOST_WAITING and scope["path"] != "/metrics":
-            return problem(429, f"{MOST_WAITING} requests are waiting.", {"Retry-After": "1"})
-        return None
+            raise HTTPException(429, f"{MOST_WAITING} requests are waiting.", RETRY)
 
 
-def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> JSONResponse:
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status, headers)

@@ -4,7 +4,7 @@ import logging
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from ray import serve
@@ -12,7 +12,8 @@ from ray.exceptions import RayError
 
 from cluster.base import CrashError, InputError, require
 from distributed import ray_compat, runtime
-from distributed.serve.deployments import LOGGING, application, token_of
+from distributed.serve.deployments import LOGGING, application
+from reid.gallery.access import announced, token_of
 from reid.gallery.gallery import Gallery
 from reid.ranking.registry import SettingsByRanker
 
@@ -51,7 +52,11 @@ def serving(
         try:
             arguments = {"gallery": gallery.folder, "shards": shards, "options": options or {}}
             _wait_for(serve.run(application(arguments), name=_NAME), gallery.folder)
-            yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            # `reid search` would answer otherwise with tuned settings, or from another machine.
+            is_plain = not options and host == "127.0.0.1" and runtime.on_loopback()
+            with announced(gallery.folder, url) if is_plain else nullcontext():
+                yield url
         finally:
             if runtime.cluster_address():  # embedded Ray ends with this process
                 serve.delete(_NAME)

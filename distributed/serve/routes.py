@@ -9,6 +9,7 @@ from cluster.base import require
 from distributed.serve import bodies, schemas
 from distributed.serve.bodies import at_most
 from distributed.serve.service import Service
+from reid.client import MOST_HITS, MOST_QUERIES
 from reid.data.decode import frames_warning
 from reid.gallery.batch import by_plural
 from reid.ranking.registry import SERVED
@@ -35,8 +36,8 @@ def data_routes(service: Service) -> APIRouter:
             queries = body.embeddings
             frames = []
             model = body.model
-        at_most(len(queries), schemas.MOST_QUERIES, "queries")
-        at_most(len(queries) * body.top, schemas.MOST_HITS, "hits in all")
+        at_most(len(queries), MOST_QUERIES, "queries")
+        at_most(len(queries) * body.top, MOST_HITS, "hits in all")
         answers = await call(
             gallery.search,
             *(queries, body.top, body.ranker),
@@ -79,14 +80,17 @@ def data_routes(service: Service) -> APIRouter:
 
     @router.get("/images/{id:path}", response_model=schemas.Record)
     async def read(id: str) -> object:
+        """Read one record."""
         return _found(await call(gallery.records, [id]))[0]._asdict()
 
     @router.delete("/images/{id:path}")
     async def erase(id: str) -> dict[str, int]:
+        """Erase one record."""
         return {"erased": _found(await call(gallery.erase, [id]))}
 
     @router.post("/erasures")
     async def erase_several(body: schemas.Erasure) -> dict[str, int]:
+        """Erase several records. Ids that are not here are passed over."""
         return {"erased": await call(gallery.erase, body.ids)}
 
     @router.delete("/people/{name:path}")
@@ -96,12 +100,14 @@ def data_routes(service: Service) -> APIRouter:
 
     @router.post("/names")
     async def name(body: schemas.Naming) -> dict[str, int]:
+        """Give records a name; null takes it away."""
         return {"named": await call(gallery.name, body.ids, body.person)}
 
     @router.get(
         "/thumbnail", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}}
     )
     async def thumbnail(id: str) -> Response:
+        """A record's picture."""
         return Response(_found(await call(gallery.thumbnail, id)), media_type="image/jpeg")
 
     @router.get("/blocks", response_model=dict[str, list[list[schemas.Record]]])
@@ -115,6 +121,7 @@ def data_routes(service: Service) -> APIRouter:
 
     @router.get("/stats")
     async def stats() -> dict[str, object]:
+        """Counts, the model, and the rankers that are served."""
         return await call(gallery.stats) | {"shards": service.shards, "rankers": SERVED}
 
     return router

@@ -15,17 +15,17 @@ from pydantic import (
     create_model,
 )
 
+from reid.data.decode import MAX_PIXELS
 from reid.data.schema import FACTS, MODALITY, TIME, Fact, Modality
 from reid.gallery.records import HIT_FIELDS, RECORD_FIELDS
 from reid.ranking.registry import SERVED
 
 MOST_BYTES = 64 << 20
-MOST_IMAGES = 64
-MOST_QUERIES = 1024
+MOST_PIXELS = 2 * MAX_PIXELS
 MOST_RECORDS = 10_000
 MOST_TOP = 1000
-MOST_HITS = 100_000
 MOST_WAITING = 64
+MOST_UPLOADS = 512
 
 
 def _unpacked(rows: list[Any]) -> list[Any]:

@@ -1,7 +1,8 @@
-"""The ingress's hold on its gallery: calls off the event loop, and recovery from a lost shard."""
+"""The ingress's hold on its gallery: calls off the event loop, recovery, and regrouping."""
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -9,11 +10,15 @@ from typing import Any, NamedTuple
 
 from cluster.base import Floats
 from reid.data.decode import Named
+from reid.gallery.background import Grouper
+from reid.gallery.disk import fill_reserve
 from reid.gallery.gallery import Gallery
 from reid.gallery.shard import UnavailableError
 from reid.ranking.registry import SettingsByRanker
 
 logger = logging.getLogger(__name__)
+
+_PING_SECONDS = 0.025
 
 
 class Embedded(NamedTuple):
@@ -39,6 +44,7 @@ class Service:
         self.ready, self.records = False, 0
         self.failures: list[str] = []  # the last few causes, since it was last ready
         self._thread = ThreadPoolExecutor(1)  # the gallery does one thing at a time
+        self._ping: asyncio.Future[None] | None = None
 
     async def call[T](self, method: Callable[..., T], *arguments: object, **options: object) -> T:
         def when_ready() -> T:
@@ -59,7 +65,25 @@ class Service:
         return Embedded(*await self._embed(model, files, modality, thumbnails), model.fingerprint)
 
     async def check(self) -> None:
-        await self.call(self.gallery.check)
+        """Raise unless searches are being answered. A shard too busy to reply counts as alive."""
+        self._require_ready()
+        if self._ping is None or self._ping.done():
+            self._ping = asyncio.get_running_loop().run_in_executor(None, self.gallery.ping)
+        ping = self._ping
+        await asyncio.wait([ping], timeout=_PING_SECONDS)
+        if ping.done():
+            ping.result()
+
+    async def regroup(self, grouper: Grouper, seconds: float = 1.0) -> None:
+        """For ever: regroup when that is due, and then rest for as long as it took."""
+        while True:
+            start = time.monotonic()
+            try:
+                if self.ready:
+                    await asyncio.to_thread(self.gallery.regroup_if_due, grouper)
+            except Exception as error:
+                logger.warning("The blocks stay as they are for now: %s", error)
+            await asyncio.sleep(max(seconds, time.monotonic() - start))
 
     async def watch(self, seconds: float = 1.0) -> None:
         """For ever: load what is missing, follow other writers, and apply the retention period."""
@@ -77,12 +101,16 @@ class Service:
 
     def _load(self) -> None:
         self.gallery.check()
+        if not self.ready:
+            self.gallery.warm(**self.options.get("block", {}))
+        fill_reserve(self.gallery.folder)
         if self.gallery.model_folder():
             self.gallery.embedder()
 
     def _require_ready(self) -> None:
         if not self.ready:
-            raise UnavailableError("The gallery's shards are being loaded. Try again.")
+            cause = self.failures[-1] if self.failures else "Its shards are being loaded."
+            raise UnavailableError(f"The gallery is not ready. {cause}")
 
     async def _in_thread[T](self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)

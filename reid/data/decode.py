@@ -87,6 +87,15 @@ def thumbnail(source: Source, height: int = 256, width: int = 256) -> bytes:
     return buffer.getvalue()
 
 
+def pixel_count(file: Named) -> int:
+    """Read a file's size from its header. If that fails it is 0, and decoding will say why."""
+    try:
+        width, height = _open(io.BytesIO(file.content)).size  # type: ignore[arg-type]
+    except Exception:  # as in `opened`
+        return 0
+    return width * height
+
+
 def opened(source: Source, mode: str) -> Image.Image:
     """An upright 8-bit copy."""
     content = source.content if isinstance(source, Named) else source

@@ -1,8 +1,9 @@
 """Everything about the records but their embeddings and thumbnails, held in memory by row."""
 
+import copy
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from cluster.base import Ints, Mask, numbered, require
 from reid.data.schema import FACTS, MODALITIES
 from reid.data.times import seconds
 from reid.gallery.records import RECORD_FACTS
+from reid.ranking.inputs import sensors
 
 type Where = Mapping[str, object]
 """Any fact that `filters`, as one value or a list; and `since` and `until`, both inclusive. A date
@@ -62,8 +64,26 @@ class Catalogue:
 
     @property
     def cell(self) -> Ints:
-        """Each row's; -1 while it awaits regrouping."""
+        """Each row's; -1 until it is placed."""
         return self._columns["cell"]
+
+    def copy(self) -> Self:
+        """Later changes do not show in it. Vocabularies only grow, so they are shared."""
+        other = copy.copy(self)
+        other.row_of = self.row_of.copy()
+        other._columns = {name: column.copy() for name, column in self._columns.items()}
+        return other
+
+    def set_cells(self, rows: Ints, cells: Ints) -> None:
+        """Place these rows, and no others."""
+        self.cell[:] = -1
+        self.cell[rows] = cells
+
+    def unplaced(self) -> Ints:
+        return np.flatnonzero(self.live & (self.cell < 0))
+
+    def placed(self) -> Ints:
+        return np.flatnonzero(self.live & (self.cell >= 0))
 
     def add(self, rows: Ints, cells: Ints, table: pa.Table) -> None:
         self.size = max(self.size, int(rows[-1]) + 1)
@@ -117,6 +137,9 @@ class Catalogue:
     def codes(self, name: str, rows: Ints) -> Ints:
         """Return a fact of text as numbers from 0."""
         return numbered(self._columns[name][rows])
+
+    def sensors(self, rows: Ints) -> Ints:
+        return sensors(self.codes("camera", rows), self.codes("modality", rows))
 
     def values(self, name: str, rows: Ints) -> list[Any]:
         stored = self._columns[name][rows].tolist()

@@ -34,7 +34,7 @@ class Cells:
     """
 
     def __init__(self, block: Ints, capacity: int, dim: int, link_cosine: float) -> None:
-        self.block, self.capacity, self._link_cosine = block, capacity, link_cosine
+        self.block, self.capacity, self.link_cosine = block, capacity, link_cosine
         self.of_cells, self.of_blocks = Sums(capacity, dim), Sums(capacity, dim)
         self.codebook = Codebook(capacity, dim)
         self.changed: set[int] = set()
@@ -55,6 +55,17 @@ class Cells:
         self.codebook.set(touched, self.of_cells.means(touched))
         self.changed.update(self.block[touched].tolist())
 
+    def follow(self, block: Ints) -> None:
+        """Take over the cells that another process has opened, and the blocks that it merged."""
+        known, own = len(self.block), self.of_cells
+        moved = np.flatnonzero(block[:known] != self.block)
+        for blocks, sign in ((self.block[moved], -1), (block[moved], 1)):
+            self.of_blocks.add(blocks, sign * own.sums[moved], sign * own.counts[moved])
+            self.changed.update(blocks.tolist())
+        self.block, self._by_block = block, None
+        for cells in chunks(np.arange(known, len(block))):
+            self.codebook.set(cells, own.means(cells))
+
     def place(self, embeddings: Floats) -> tuple[Ints, Ints]:
         """Add rows to the nearest block, or open blocks for them, and merge blocks that they join.
 
@@ -67,14 +78,14 @@ class Cells:
         row, near = scores.between(everyone, level, np.full_like(level, np.inf))
         cosines = np.einsum("ij,ij->i", embeddings[row], self._directions(self.block[near]))
         best_last = np.lexsort((scores.scores[row, near], cosines))
-        best_last = best_last[cosines[best_last] >= self._link_cosine]
+        best_last = best_last[cosines[best_last] >= self.link_cosine]
         cells = np.full(len(embeddings), -1)
         start = len(self.block)
         cells[row[best_last]] = near[best_last]
         if len(alone := np.flatnonzero(cells < 0)):
             fresh = block = np.zeros(1, int)
             if len(alone) > 1:
-                fresh, block, _ = agglomerate(embeddings[alone], self._link_cosine)
+                fresh, block, _ = agglomerate(embeddings[alone], self.link_cosine)
             cells[alone] = start + fresh
             self.block = np.append(self.block, start + block)
             self._by_block = None
@@ -111,7 +122,7 @@ class Cells:
     def _mergeable(self, left: Ints, right: Ints) -> Ints:
         left, right = self.block[left], self.block[right]
         cosines = np.einsum("ij,ij->i", self._directions(left), self._directions(right))
-        return (left != right) & (cosines >= self._link_cosine**2)
+        return (left != right) & (cosines >= self.link_cosine**2)
 
     def _directions(self, blocks: Ints) -> Floats:
         return directions(self.of_blocks.sums[blocks])

@@ -13,12 +13,13 @@ from cluster.base import Ints, chunks, require, require_counts, unit_rows
 from reid.data.names import checked_name
 from reid.data.schema import checked_modality
 from reid.data.table import Dataset
+from reid.gallery import background
 from reid.gallery import search as searching
 from reid.gallery.arrivals import Added, admitted
-from reid.gallery.audit import audit
 from reid.gallery.batch import Batch, Ids, checked_ids
 from reid.gallery.calibration import GROWTH, Calibration, Probes
 from reid.gallery.catalogue import Where
+from reid.gallery.disk import require_room, reserve_lent
 from reid.gallery.own_model import Maker, OwnModel
 from reid.gallery.records import Answer, Hit, Record
 from reid.gallery.reembedding import embed_again
@@ -45,17 +46,26 @@ class Gallery:
     'Ada'
     """
 
-    def __init__(self, folder: Path, shards: ShardSet) -> None:
+    def __init__(self, folder: Path, shards: ShardSet, in_background: bool = False) -> None:
         self.folder = folder
-        self._state = State(
-            folder, shards, lambda count: audit(self.folder, "expire", records=count)
-        )
+        self._state = State(folder, shards, in_background)
         self._model = OwnModel(folder, self._state)
 
     @classmethod
     def open(
-        cls, directory: str | Path, *, create: bool = True, shards: int | ShardSet = 1
+        cls,
+        directory: str | Path,
+        *,
+        create: bool = True,
+        shards: int | ShardSet = 1,
+        in_background: bool = False,
     ) -> "Gallery":
+        """Open a gallery's folder.
+
+        Args:
+            in_background: If True, searches never wait for regrouping. Call `regroup_if_due` now
+                and then, from a thread of its own.
+        """
         folder = Path(directory).expanduser().absolute()
         if not (folder / FILE).exists():
             require(create, f"There is no gallery in {folder}. Make one with `reid gallery add`.")
@@ -64,7 +74,7 @@ class Gallery:
         if isinstance(shards, int):
             require_counts(shards=shards)
             shards = LocalShards(shards)
-        return cls(folder, shards)
+        return cls(folder, shards, in_background)
 
     def close(self) -> None:
         with self._state.lock:
@@ -109,6 +119,7 @@ class Gallery:
                 `thumbnails`, as JPEG files' bytes; and `added`, from when their retention runs.
         """
         batch = Batch.checked(ids, embeddings, {"modality": modality, "people": people, **facts})
+        require_room(self.folder, batch.embeddings.nbytes + batch.table.nbytes)
         state = self._state
         with state.writing():
             self._model.check(batch.embeddings, model)
@@ -140,6 +151,7 @@ class Gallery:
         """Give these records a name, or none. Returns how many there were."""
         names = checked_ids(ids)
         person = checked_name(person, "A name")
+        require_room(self.folder)
         state = self._state
         with state.writing():
             if len(rows := state.catalogue.find(names)):
@@ -176,7 +188,7 @@ class Gallery:
         with state.reading(indexed=True):
             self._model.check(queries, model)
             allowed = state.catalogue.matching(where)
-            audit(self.folder, "search", queries=len(queries), top=int(top), ranker=ranker)
+            state.audit("search", queries=len(queries), top=int(top), ranker=ranker)
             if state.index is None:
                 return [Answer([]) for _ in queries]
             found = searching.search(state.index, queries, top, allowed, ranker, settings)
@@ -243,6 +255,10 @@ class Gallery:
             state.regroup()
         self._model.delete_others()
 
+    def regroup_if_due(self, grouper: background.Grouper = background.group_stored) -> bool:
+        """Regroup stale blocks, while other threads search and write. Says whether it did."""
+        return background.regroup_if_due(self._state, grouper)
+
     def records(self, ids: Ids | None = None, where: Where | None = None) -> list[Record]:
         """Those of `ids` that are here, or all; in the order in which they were written."""
         state = self._state
@@ -303,9 +319,21 @@ class Gallery:
 
     def check(self) -> None:
         """Be ready to search, loading what is missing, or raise `UnavailableError`."""
-        state = self._state
-        with state.reading(indexed=True):
-            state.shards("check", [(state.index is not None,)] * len(state.shards))
+        with self._state.reading(indexed=True):
+            self.ping()
+
+    def ping(self) -> None:
+        """Raise `UnavailableError` if a shard is down. It waits for no other call."""
+        shards = self._state.shards
+        shards("check", [(self._state.index is not None,)] * len(shards))
+
+    def warm(self, **settings: object) -> None:
+        """Do now what the first search by `block`, with these settings, would have to."""
+        with self._state.reading(indexed=True):
+            if index := self._state.index:
+                searching.search(
+                    index, unit_rows(np.ones((1, index.dim))), 1, None, "block", settings
+                )
 
     def model_folder(self) -> Path | None:
         return self._model.folder()
@@ -315,9 +343,11 @@ class Gallery:
         return self._model.embedder()
 
     def _erase(self, find: Callable[[], Ints]) -> int:
-        with self._state.writing():
-            self._state.change(rows := find(), None)
-        audit(self.folder, "erase", records=len(rows))
+        state = self._state
+        with state.lock, reserve_lent(self.folder):
+            with state.writing():
+                state.change(rows := find(), None)
+            state.audit("erase", records=len(rows))
         return len(rows)
 
     def _records(self, rows: Ints) -> list[Record]:

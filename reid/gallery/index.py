@@ -1,21 +1,26 @@
 """What is derived from the store for searching: cells here, and their members on the shards."""
 
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from cluster.base import Floats, Ints, Mask, chunks, directions, numbered, stride, unit_rows
+from cluster.base import Floats, Ints, Mask, chunks, directions, numbered, slices, stride
 from cluster.wccn import SAMPLE, Wccn
 from reid.gallery.catalogue import Catalogue
-from reid.gallery.cells import Cells
+from reid.gallery.cells import Cells, Sums
 from reid.gallery.codebook import Codebook
-from reid.gallery.shard import ShardSet
+from reid.gallery.shard import Arguments, ShardSet, UnavailableError
 from reid.gallery.store import Store
 from reid.methods.default.blocks import Blocks, can_link, is_large
 from reid.ranking.inputs import Candidates, Scorer
 from reid.ranking.registry import RankerSettings
 
 FLOAT16_ABOVE_BYTES = 1 << 29
+type Links = tuple[float | None, int]
+"""Block reasoning's theta and m."""
+
+_PLACED_AT_ONCE = 512
 _TABLES_KEPT = 2  # the defaults', which shortlists use, and a tuned one
 
 
@@ -38,9 +43,10 @@ class BlockTable:
 
 
 class Index:
-    """Loaded from a gallery that has records and blocks, with `room` for more cells.
+    """Loaded from a catalogue's placed rows and each cell's `block`, with `room` for more cells.
 
     Attributes:
+        damaged: Whether a shard may have lost its rows; see `repair`.
         float16: Whether the shards hold float16, so that hits must be rescored from the store.
         prepared: By ranker, its last settings, and its candidates and scorer for all the rows.
             It is cleared when a row comes or goes.
@@ -51,28 +57,62 @@ class Index:
         store: Store,
         catalogue: Catalogue,
         shards: ShardSet,
+        block: Ints,
         dim: int,
         link_cosine: float,
         room: int,
     ) -> None:
-        self.store, self.catalogue, self._shards = store, catalogue, shards
-        block = store.blocks()
-        rows = catalogue.rows()
+        self.store, self.catalogue, self.shards, self.dim = store, catalogue, shards, dim
         self.cells = Cells(block, 2 * len(block) + room, dim, link_cosine)
         self.prepared: dict[str, tuple[RankerSettings, Candidates, Scorer]] = {}
-        self._tables: dict[tuple[float | None, int], BlockTable] = {}
-        self.float16 = 4 * dim * len(rows) > FLOAT16_ABOVE_BYTES
-        sizes = [
-            (dim, np.bincount(cells, minlength=self.cells.capacity), self.float16)
-            for _, cells in self._dealt(rows, catalogue.cell[rows])
-        ]
-        self.on_gpus = all(shards("reset", sizes))
-        for part in chunks(rows, 1 + (1 << 21) // dim):
-            cells = catalogue.cell[part]
-            embeddings = store.embeddings(part)
-            self.cells.of_cells.add(cells, embeddings, 1)
-            shards("add", self._dealt(part, cells, embeddings))
+        self._tables: dict[Links, BlockTable] = {}
+        self.float16 = 4 * dim * len(catalogue.row_of) > FLOAT16_ABOVE_BYTES
+        self.damaged = False
+        self._load(np.ones(len(shards), bool), self.cells.of_cells)
         self.cells.loaded()
+
+    def repair(self) -> None:
+        """Load again each shard that lacks some of its rows, and no other."""
+        count = len(self.shards)
+        expected = np.bincount(self.catalogue.placed() % count, minlength=count)
+        self._load(expected != self.shards("size", [()] * count))
+        self.damaged = False
+
+    def _load(self, wanted: Mask, sums: Sums | None = None) -> None:
+        def chosen(arguments: Sequence[tuple[object, ...]]) -> Arguments:
+            return [own if want else None for own, want in zip(arguments, wanted, strict=True)]
+
+        rows = self.catalogue.placed()
+        rows = rows[wanted[rows % len(wanted)]]
+        sizes = [
+            (self.dim, np.bincount(cells, minlength=self.cells.capacity), self.float16)
+            for _, cells in self._dealt(rows, self.catalogue.cell[rows])
+        ]
+        if wanted.any():
+            self.on_gpus = all(self.shards("reset", chosen(sizes)))
+        for part in chunks(rows, 1 + (1 << 21) // self.dim):
+            cells = self.catalogue.cell[part]
+            embeddings = self.store.embeddings(part)
+            if sums:
+                sums.add(cells, embeddings, 1)
+            self.shards("add", chosen(self._dealt(part, cells, embeddings)))
+
+    @property
+    def room(self) -> int:
+        """How many more cells it can take."""
+        return self.cells.capacity - len(self.cells.block)
+
+    @property
+    def links(self) -> list[Links]:
+        """Those that searches have lately used."""
+        return list(self._tables)
+
+    def warm(self, links: Iterable[Links]) -> None:
+        """Derive now what the first search would."""
+        for one in links:
+            self.block_table(*one)
+        if not self.is_small:
+            _ = self.deviations
 
     @property
     def is_small(self) -> bool:
@@ -81,25 +121,40 @@ class Index:
     def blocks_of(self, rows: Ints) -> Ints:
         return self.cells.block[self.catalogue.cell[rows]]
 
+    def place(self, embeddings: Floats) -> tuple[Ints, Ints]:
+        """`Cells.place`, for any number of rows."""
+        parts = [self.cells.place(embeddings[p]) for p in slices(len(embeddings), _PLACED_AT_ONCE)]
+        cells, moved = map(np.concatenate, zip(*parts, strict=True))
+        return cells, moved
+
+    def place_rest(self) -> None:
+        """Take in the catalogue's unplaced rows. The store is not told."""
+        for rows in chunks(self.catalogue.unplaced()):
+            embeddings = np.array(self._unit_rows(rows))
+            self.catalogue.cell[rows] = cells = self.place(embeddings)[0]
+            self.add(rows, cells, embeddings)
+
     def add(self, rows: Ints, cells: Ints, embeddings: Floats) -> None:
-        """Hand the shards rows that `cells.place` has placed."""
+        """Hand the shards rows that are in `cells`' sums. A lost shard gets them from `repair`."""
         self.prepared.clear()
-        self._shards("add", self._dealt(rows, cells, embeddings))
+        try:
+            self.shards("add", self._dealt(rows, cells, embeddings))
+        except UnavailableError:
+            self.damaged = True
 
     def remove(self, rows: Ints) -> None:
-        """Call this while the store still has the rows."""
         self.prepared.clear()
-        for part in chunks(rows):
-            cells = self.catalogue.cell[part]
-            self.cells.update(cells, self.store.embeddings(part), -1)
-            self._shards("remove", self._dealt(part, cells))
+        for part in chunks(rows[self.catalogue.cell[rows] >= 0]):
+            removed = self.shards("remove", self._dealt(part, self.catalogue.cell[part]))
+            cells, embeddings = map(np.concatenate, zip(*removed, strict=True))
+            self.cells.update(cells, embeddings, -1)
 
     def scan(
         self, queries: Floats, probes: Ints | None, top: int, allowed: Mask | None
     ) -> tuple[Ints, Floats]:
         """`Shard.scan`, side by side for all shards. Row -1 has a cosine of minus infinity."""
         bits = None if allowed is None else np.packbits(allowed, bitorder="little")
-        found = self._shards("scan", [(queries, probes, top, bits)] * len(self._shards))
+        found = self.shards("scan", [(queries, probes, top, bits)] * len(self.shards))
         rows, cosines = map(np.hstack, zip(*found, strict=True))
         cosines[rows < 0] = -np.inf
         return rows, cosines
@@ -107,8 +162,7 @@ class Index:
     def candidates(self, rows: Ints) -> Candidates:
         """Read these rows from the store, as a ranker takes them."""
         camera, modality = (self.catalogue.codes(name, rows) for name in ("camera", "modality"))
-        embeddings = unit_rows(self.store.embeddings(rows))
-        return Candidates(embeddings, camera, modality, numbered(self.blocks_of(rows)))
+        return Candidates(self._unit_rows(rows), camera, modality, numbered(self.blocks_of(rows)))
 
     def block_table(self, theta: float | None, m: int) -> BlockTable:
         """Return the blocks' vectors. One that changes keeps no links until the next regrouping."""
@@ -157,11 +211,15 @@ class Index:
         rows = np.flatnonzero(self.catalogue.live & (company > 1))
         return rows[:: stride(len(rows), count)].copy()
 
+    def _unit_rows(self, rows: Ints) -> Floats:
+        """An index that is built in the background may read a row that was just erased."""
+        return directions(self.store.embeddings(rows))
+
     def _embeddings(self, rows: Ints) -> Floats:
         return self.store.embeddings(rows) if len(rows) else self.cells.of_cells.sums[:0]
 
     def _dealt(self, rows: Ints, *columns: np.ndarray) -> list[tuple[np.ndarray, ...]]:
-        if len(self._shards) == 1:
+        if len(self.shards) == 1:
             return [(rows, *columns)]
-        masks = (rows % len(self._shards) == shard for shard in range(len(self._shards)))
+        masks = (rows % len(self.shards) == shard for shard in range(len(self.shards)))
         return [tuple(column[own] for column in (rows, *columns)) for own in masks]

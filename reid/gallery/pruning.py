@@ -82,7 +82,8 @@ class PrunedSearch:
         index, cells = self._index, self._index.cells
         table = index.block_table(theta, m)
         # A filter chooses among the answers, and has no part in the query.
-        nearest = PrunedSearch(index, max(self.top, EXPANSION_HITS), None).cosine(queries)
+        depth = max(self.top if self._allowed is None else 0, EXPANSION_HITS)
+        nearest = PrunedSearch(index, depth, None).cosine(queries)
         hit_blocks = index.blocks_of(nearest.rows[:, :EXPANSION_HITS])
         expanded = expand(queries, table.wccn, table.vectors, hit_blocks)
         wanted = cells.of_blocks.counts[: len(cells.block)] > 0

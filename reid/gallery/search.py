@@ -75,11 +75,12 @@ def _among_shortlists(
     """Prepare the ranker anew for each query, on its best rows by `block`."""
     found = Found.empty(len(queries), top)
     shortlists = PrunedSearch(index, max(top, _SHORTLIST), allowed).block(queries).rows
+    wccn = index.block_table(None, BlockConfig.m).wccn
     for one, listed in zip(slices(len(queries), 1), shortlists, strict=True):
         rows = np.sort(listed[listed >= 0])
         if len(rows):
             candidates = index.candidates(rows)
-            candidates.blocks.wccn = index.block_table(None, BlockConfig.m).wccn
+            candidates.blocks.wccn = wccn
             scorer = RANKERS[ranker].prepare(candidates, **settings)
             found.put(one, _best(queries[one], top, rows, candidates, scorer, None))
     return found

@@ -64,16 +64,25 @@ class Shard:
             self._flat.add(embeddings)
             self._flat_rows: Ints = np.concatenate([self._flat_rows, rows])
 
-    def remove(self, rows: Ints, cells: Ints) -> None:
+    def size(self) -> int:
+        """Count the rows; -1 if it has not been `reset`."""
+        return -1 if self._lists is None else int(self._lists.ntotal)
+
+    def remove(self, rows: Ints, cells: Ints) -> tuple[Ints, Floats]:
+        """Return the removed rows' cells and embeddings. The store may have erased them."""
         self.check()
+        removed = [np.empty((0, self._lists.d), np.float32)]
         for cell in np.unique(cells).tolist():
             ids, embeddings = self._list(cell)
-            kept = np.flatnonzero(~np.isin(ids, rows[cells == cell]))
+            going = np.isin(ids, rows[cells == cell])
+            removed.append(embeddings[going])
+            kept = np.flatnonzero(~going)
             ids[: len(kept)], embeddings[: len(kept)] = ids[kept], embeddings[kept]
             embeddings[len(kept) :] = 0
             self._lists.invlists.resize(cell, len(kept))
         self._lists.ntotal -= len(rows)
         self._flat = None
+        return np.sort(cells), np.concatenate(removed)
 
     def scan(
         self, queries: Floats, probes: Ints | None, top: int, allowed: NDArray[np.uint8] | None
@@ -123,8 +132,12 @@ class Shard:
         )
 
 
+type Arguments = Sequence[tuple[object, ...] | None]
+"""Those of one call, for each shard. A shard whose are None is left out."""
+
+
 class ShardSet(Protocol):
-    """Calls one of `Shard`'s methods on every shard, with arguments for each.
+    """Calls one of `Shard`'s methods on every shard.
 
     Raises:
         UnavailableError: Some shard did not answer.
@@ -132,7 +145,14 @@ class ShardSet(Protocol):
 
     def __len__(self) -> int: ...
 
-    def __call__(self, method: str, arguments: Sequence[tuple[object, ...]]) -> list[Any]: ...
+    def __call__(self, method: str, arguments: Arguments) -> list[Any]: ...
+
+    def spare(self) -> "ShardSet":
+        """Return a second set in the same places, to be loaded while this one is in use."""
+
+
+def free(shards: ShardSet) -> None:
+    shards("reset", [(1, np.zeros(1, int))] * len(shards))
 
 
 class LocalShards:
@@ -144,6 +164,9 @@ class LocalShards:
     def __len__(self) -> int:
         return len(self._shards)
 
-    def __call__(self, method: str, arguments: Sequence[tuple[object, ...]]) -> list[Any]:
+    def __call__(self, method: str, arguments: Arguments) -> list[Any]:
         pairs = zip(self._shards, arguments, strict=True)
-        return [getattr(shard, method)(*own) for shard, own in pairs]
+        return [getattr(shard, method)(*own) for shard, own in pairs if own is not None]
+
+    def spare(self) -> ShardSet:
+        return LocalShards(len(self))

@@ -9,18 +9,19 @@ from threading import RLock
 
 import numpy as np
 
-from cluster.base import InputError, Ints, chunks, unit_rows
+from cluster.base import InputError, Ints
 from reid.gallery import regrouping
+from reid.gallery.audit import AuditLog
 from reid.gallery.batch import Batch
 from reid.gallery.catalogue import Catalogue
+from reid.gallery.disk import reserve_lent
 from reid.gallery.index import Index
-from reid.gallery.shard import ShardSet, UnavailableError
-from reid.gallery.store import Store, StoreError
-from reid.ranking.inputs import Candidates
+from reid.gallery.shard import ShardSet, UnavailableError, free
+from reid.gallery.store import Position, Store, StoreError
+from reid.methods.default.blocks import is_large
 from reid.settings import Values
 
-_PLACED_AT_ONCE = 512
-_SPARE_CELLS = 1024
+SPARE_CELLS = 1024
 _FEWEST_TO_COMPACT = 1000
 _DAY = 86_400
 
@@ -33,7 +34,7 @@ class GallerySettings:
         model: The fingerprint of the model that made the embeddings, if known.
         grouped: The number of records at the last regrouping.
         changes: How many have come or gone since.
-        stale: Whether they must be regrouped before the next search.
+        stale: Whether they are due for regrouping.
         least: The cosine from which a new row joins a block.
     """
 
@@ -48,17 +49,26 @@ class GallerySettings:
 
 
 class State:
-    """The store, its catalogue and its index. Use them only within `reading` or `writing`."""
+    """The store, its catalogue and its index. Use them only within `reading` or `writing`.
 
-    def __init__(self, folder: Path, shards: ShardSet, expired: Callable[[int], None]) -> None:
+    Attributes:
+        in_background: Whether searches go on with stale blocks, which someone else replaces.
+        generation: Rises whenever the rows may have been numbered or grouped anew.
+    """
+
+    def __init__(self, folder: Path, shards: ShardSet, in_background: bool) -> None:
+        self.folder = folder
         self.store = Store(folder)
+        self.audit = AuditLog(folder)
         self.shards = shards
-        self._expired = expired
+        self.in_background = in_background
         self.lock = RLock()
         self.settings = GallerySettings()
         self.catalogue = Catalogue([], 0)
         self.index: Index | None = None
+        self.generation = 0
         self._version: int | None = None
+        self._seen = Position(0, 0)
 
     @contextmanager
     def reading(self, indexed: bool = False) -> Iterator[None]:
@@ -66,14 +76,16 @@ class State:
         with self.lock:
             while True:
                 with self._transaction(write=False):
-                    if not (self._has_expired() or (indexed and self.settings.stale)):
+                    if not (self._has_expired() or (indexed and self._lacks_blocks())):
                         if indexed and self.index is None:
                             self._load_index(0)
+                        elif indexed and self.index and self.index.damaged:
+                            self.index.repair()
                         yield
                         return
-                with self.writing():
-                    if indexed and self.settings.stale:
-                        self.regroup()
+                with reserve_lent(self.folder), self.writing():
+                    if indexed and self._lacks_blocks():
+                        self._find_blocks()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -81,11 +93,12 @@ class State:
         with self.lock:
             with self._transaction(write=True):
                 before = vars(self.settings).copy()
-                self._touched = False
                 if self._has_expired():
                     rows = self.catalogue.added_before(self._deadline())
                     self.change(rows, None)
-                    self._expired(len(rows))
+                    self.audit("expire", records=len(rows))
+                if self.index and self.in_background and self._lacks_blocks():
+                    self._find_blocks()  # or this write would drop the index
                 yield
                 if changed := {k: v for k, v in vars(self.settings).items() if before[k] != v}:
                     self.store.set(changed)
@@ -102,38 +115,45 @@ class State:
             settings.changes += added + len(gone)
             size = len(catalogue.row_of) + added - len(gone)
             settings.stale |= regrouping.is_due(settings.grouped, settings.changes, size)
-        if settings.stale:
+        if self._lacks_blocks():
             self.index = None
-        elif batch and (not self.index or self._spare(self.index) < added):
+        elif batch and (not self.index or self.index.room < added):
             self._load_index(added)
-        if self.index and len(gone):
-            with self._or_unloaded():
-                self.index.remove(gone)
         if len(gone):
             self.store.erase(gone)
-            catalogue.remove(gone)
+            self._forget(gone)
         if batch and added:
             self._append(batch, cells)
 
     def regroup(self) -> None:
         rows = self.catalogue.rows()
-        settings = self.settings
         self.index = None
         self._touched = True
-        settings.grouped = len(rows)
-        settings.changes = 0
-        settings.stale = False
+        self._grouped(len(rows), self.settings.changes)
         if len(rows):
-            self.shards("reset", [(1, np.zeros(1, int))] * len(self.shards))  # frees their memory
-            embeddings = np.empty((len(rows), settings.dim or 0), np.float32)
-            for part in chunks(np.arange(len(rows))):
-                embeddings[part] = self.store.embeddings(rows[part])
-            camera, modality = (self.catalogue.codes(n, rows) for n in ("camera", "modality"))
-            candidates = Candidates(unit_rows(embeddings), camera, modality)
-            found = regrouping.regroup(candidates.rows, candidates.sensor)
-            self.store.set_hierarchy(rows, found.cell, found.block)
-            self.catalogue.cell[rows] = found.cell
-            settings.least = found.link_cosine
+            free(self.shards)
+            found = regrouping.regroup(self.store, rows, self.catalogue.sensors(rows))
+            assert found
+            self.catalogue.set_cells(found.rows, found.cell)
+            self.store.set_hierarchy(self.catalogue.cell, found.block)
+            self.settings.least = found.link_cosine
+
+    def adopt(self, index: Index, grouped: int, changes: int) -> None:
+        """Search by an index of an earlier copy of the catalogue, from now on.
+
+        Args:
+            grouped: The number of rows that it was grouped from, after this many `changes`.
+        """
+        self._touched = True
+        rows = index.catalogue.rows()
+        index.remove(rows[~self.catalogue.live[rows]])
+        self.catalogue.set_cells(rows, index.catalogue.cell[rows])
+        index.store, index.catalogue = self.store, self.catalogue
+        index.place_rest()
+        self.store.set_hierarchy(self.catalogue.cell, index.cells.block)
+        self.settings.least = index.cells.link_cosine
+        self._grouped(grouped, changes)
+        self.index, self.shards = index, index.shards
 
     def rewrite(self, change: Callable[[Batch], Batch]) -> None:
         rows = self.catalogue.rows()
@@ -141,24 +161,55 @@ class State:
         self.store.rewrite(rows, self.catalogue.cell[rows], change)
         self._load_catalogue()
 
+    def _grouped(self, count: int, changes: int) -> None:
+        settings, size = self.settings, len(self.catalogue.row_of)
+        settings.grouped = count
+        settings.changes -= changes
+        settings.stale = settings.changes > 0 and regrouping.is_due(count, settings.changes, size)
+        self.generation += 1
+
+    def _lacks_blocks(self) -> bool:
+        """Say whether a search must first call `_find_blocks`."""
+        if self.settings.stale and self.in_background:
+            return len(self.catalogue.unplaced()) > 0
+        return self.settings.stale
+
+    def _find_blocks(self) -> None:
+        """Regroup; or, if the background will, put rows that others left unplaced into blocks."""
+        rows = self.catalogue.unplaced()
+        if not self.in_background or is_large(len(rows)) or not len(self.catalogue.placed()):
+            return self.regroup()
+        self._touched = True
+        if not self.index or self.index.room < len(rows):
+            self._load_index(len(rows))
+        assert self.index
+        self.index.place_rest()
+        self.store.set_cells(rows, self.catalogue.cell[rows])
+        self.store.set_blocks(np.arange(len(self.index.cells.block)), self.index.cells.block)
+
+    def _forget(self, rows: Ints) -> None:
+        try:
+            if self.index:
+                self.index.remove(rows)
+        except UnavailableError:  # only that shard knew what to take off the cells' sums
+            self.index = None
+        self.catalogue.remove(rows)
+
     def _append(self, batch: Batch, cells: Ints | None) -> None:
         if not (self.index or self.settings.stale):  # a shard was lost a moment ago
             raise UnavailableError("A shard is down. Nothing was changed.")
         index = self.index
-        places = np.arange(len(batch))
-        if cells is None:
-            cells = np.full(len(places), -1)
-            for part in chunks(places, _PLACED_AT_ONCE) if index else ():
-                assert index
-                cells[part], moved = index.cells.place(batch.embeddings[part])
-                self.store.set_blocks(moved, index.cells.block[moved])
+        if cells is None and index:
+            cells, moved = index.place(batch.embeddings)
+            self.store.set_blocks(moved, index.cells.block[moved])
+        elif cells is None:
+            cells = np.full(len(batch), -1)
         elif index:
             index.cells.update(cells, batch.embeddings, 1)
         rows = self.store.append(batch, cells)
         self.catalogue.add(rows, cells, batch.table)
         if index:
-            with self._or_unloaded():
-                index.add(rows, cells, batch.embeddings)
+            index.add(rows, cells, batch.embeddings)
 
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[None]:
@@ -166,39 +217,50 @@ class State:
         try:
             with self.store.transaction(write) as version:
                 if version != self._version:
-                    self.settings = GallerySettings(**self.store.settings())
-                    self._load_catalogue()
-                    self._version = version
+                    self._catch_up()
+                    self._version, self._seen = version, self.store.position()
                 yield
+                if write:
+                    self._seen = self.store.position()
         except BaseException as error:
             if self._touched or (write and not isinstance(error, InputError)):
                 self._version = None  # memory may be ahead of the disk
-            if isinstance(error, UnavailableError):
-                self.index = None
+            if isinstance(error, UnavailableError) and self.index:
+                self.index.damaged = True
             raise
 
-    @contextmanager
-    def _or_unloaded(self) -> Iterator[None]:
-        """A lost shard does not undo a write: it is loaded again from the store."""
-        try:
-            yield
-        except UnavailableError:
-            self.index = None
+    def _catch_up(self) -> None:
+        """Apply what other processes have written."""
+        gone = None if self._version is None else self.store.erased_since(self._seen)
+        self._version = None  # until this is whole
+        self.settings = GallerySettings(**self.store.settings())
+        if gone is None:
+            return self._load_catalogue()
+        if self.index:
+            block = self.store.blocks()
+            if len(block) > self.index.cells.capacity:
+                self.index = None
+            else:
+                self.index.cells.follow(block)
+        self._forget(gone)
+        for rows, cells, table in self.store.listing(self._seen.row):
+            self.catalogue.add(rows, cells, table)
+            if self.index and (placed := cells >= 0).any():
+                embeddings = self.store.embeddings(rows[placed])
+                self.index.cells.update(cells[placed], embeddings, 1)
+                self.index.add(rows[placed], cells[placed], embeddings)
 
     def _load_catalogue(self) -> None:
         self.index = None
+        self.generation += 1
         self.catalogue = Catalogue([], 0)
         self.catalogue = Catalogue(self.store.listing(), self.store.next_row())
 
     def _load_index(self, room: int) -> None:
         self.index, settings = None, self.settings
         if self.catalogue.row_of and settings.dim:
-            arguments = self.shards, settings.dim, settings.least, room + _SPARE_CELLS
-            self.index = Index(self.store, self.catalogue, *arguments)
-
-    @staticmethod
-    def _spare(index: Index) -> int:
-        return index.cells.capacity - len(index.cells.block)
+            shape = settings.dim, settings.least, room + SPARE_CELLS
+            self.index = Index(self.store, self.catalogue, self.shards, self.store.blocks(), *shape)
 
     def _deadline(self) -> float:
         return time.time() - _DAY * (self.settings.retention_days or np.inf)

@@ -3,6 +3,9 @@
 Deleting a row, even with `secure_delete`, can leave copies of it in pages that SQLite once
 rebalanced. So personal data lies in tables that are only appended to, where rows never move, and
 is erased by overwriting it in place. `records` says which rows are live.
+
+So another process catches up by reading the rows after its last, and `log`, which lists erased
+rows. A NULL there means that all rows were numbered or grouped anew.
 """
 
 import json
@@ -10,7 +13,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +25,12 @@ from reid.data.schema import FACTS, MODALITIES, NAME
 from reid.gallery.batch import COLUMNS, Batch
 from reid.settings import Values
 
-FORMAT = 1
+FORMAT = 2
 FILE = "gallery.sqlite"
 WAIT_SECONDS = 60.0
 _CHUNK = 8192
-# A row's cell is stored as its `node`. All tables but the first are personal.
+# A row's cell is in `grouping` if it was there at the last regrouping, and is otherwise its `node`.
+# All tables but the first are personal.
 _TABLES = {
     "records": {
         **{fact.name: fact.kind.sql for fact in FACTS if not fact.personal},
@@ -45,8 +49,15 @@ class StoreError(OSError):
     """The disk failed or is full, or another process holds the gallery. Nothing was changed."""
 
 
+class Position(NamedTuple):
+    """How far a reader has come: the next row, and the log's last entry."""
+
+    row: int
+    entry: int
+
+
 class Store:
-    """Rows are numbered from 0 as they arrive. Methods must be called within `transaction`."""
+    """Rows are numbered from 0 as they arrive. Writes must be made within `transaction`."""
 
     def __init__(self, folder: Path) -> None:
         self._file = folder / FILE
@@ -60,6 +71,8 @@ class Store:
                 self._db.execute("PRAGMA auto_vacuum=FULL")
             if not self._one("PRAGMA user_version"):
                 self._create()
+            if self._one("PRAGMA user_version") == 1:
+                self._upgrade_from_1()
             found = self._one("PRAGMA user_version")
             require(
                 found == FORMAT, f"{self._file} has format {found}; this release reads {FORMAT}."
@@ -96,6 +109,16 @@ class Store:
     def next_row(self) -> int:
         return self._one("SELECT coalesce(max(row) + 1, 0) FROM texts")
 
+    def position(self) -> Position:
+        return Position(self.next_row(), self._one("SELECT coalesce(max(entry), 0) FROM log"))
+
+    def erased_since(self, seen: Position) -> Ints | None:
+        """List the rows that a reader had and that are gone; None if it must load everything."""
+        found = self._db.execute("SELECT row FROM log WHERE entry > ?", [seen.entry]).fetchall()
+        if (None,) in found:
+            return None
+        return np.array([row for (row,) in found if row < seen.row], np.int64)
+
     def append(self, batch: Batch, cells: Ints) -> Ints:
         """Store a batch, and return its rows."""
         start = self.next_row()
@@ -118,18 +141,25 @@ class Store:
                     with self._db.blobopen(table, column, row) as content:
                         content.write(bytes(len(content)))
         self._db.execute(f"DELETE FROM records WHERE row IN {_CHOSEN}", chosen)
+        self._db.execute(f"INSERT INTO log (row) SELECT row FROM {_CHOSEN}", chosen)
 
-    def listing(self) -> Iterator[tuple[Ints, Ints, pa.Table]]:
+    def listing(self, start: int = 0) -> Iterator[tuple[Ints, Ints, pa.Table]]:
         """Yield the live rows in chunks, with their cells and their `COLUMNS` but the thumbnail."""
+        stored = self._db.execute("SELECT cells FROM grouping WHERE length(cells) > ?", [4 * start])
+        grouped = np.frombuffer(b"".join(cells for (cells,) in stored), "<i4")
         names = ", ".join(_LISTED.names)
-        cursor = self._db.execute(
-            f"SELECT row, node, {names} FROM records CROSS JOIN texts USING (row) ORDER BY row"
-        )
+        tables = "records CROSS JOIN texts USING (row)"
+        query = f"SELECT row, node, {names} FROM {tables} WHERE row >= ? ORDER BY row"
+        cursor = self._db.execute(query, [start])
         while chunk := cursor.fetchmany(_CHUNK):
-            rows, cells, *columns = zip(*chunk, strict=True)
-            yield np.array(rows), np.array(cells), _as_table(columns, _LISTED)
+            numbers, nodes, *columns = zip(*chunk, strict=True)
+            rows, cells = np.array(numbers), np.array(nodes)
+            early = rows < len(grouped)
+            cells[early] = grouped[rows[early]]
+            yield rows, cells, _as_table(columns, _LISTED)
 
     def embeddings(self, rows: Ints) -> Floats:
+        """An erased row's is all zero."""
         return _matrix([data for (data,) in self._select("data", "embeddings", rows)])
 
     def thumbnail(self, row: int) -> bytes | None:
@@ -150,14 +180,23 @@ class Store:
         pairs = zip(cells.tolist(), blocks.tolist(), strict=True)
         self._db.executemany("REPLACE INTO nodes VALUES (?, ?)", pairs)
 
-    def set_hierarchy(self, rows: Ints, cells: Ints, blocks: Ints) -> None:
-        self._db.execute("DELETE FROM nodes")
-        self.set_blocks(np.arange(len(blocks)), blocks)
+    def set_cells(self, rows: Ints, cells: Ints) -> None:
+        """Place rows that have come since the last regrouping."""
         pairs = zip(cells.tolist(), rows.tolist(), strict=True)
         self._db.executemany("UPDATE records SET node = ? WHERE row = ?", pairs)
 
+    def set_hierarchy(self, cells: Ints, blocks: Ints) -> None:
+        """Store the cell of every row so far, as one value, and each cell's block."""
+        self._start_afresh()
+        self._db.execute("DELETE FROM nodes")
+        self.set_blocks(np.arange(len(blocks)), blocks)
+        self._db.execute(
+            "INSERT INTO grouping VALUES (?)", [cells[: self.next_row()].astype("<i4")]
+        )
+
     def rewrite(self, rows: Ints, cells: Ints, change: Callable[[Batch], Batch]) -> None:
         """Copy these rows into new tables, which frees the room that erased ones took."""
+        self._start_afresh()
         for name in _TABLES:
             self._db.execute(f"ALTER TABLE {name} RENAME TO old_{name}")
         self._create_tables()
@@ -172,7 +211,19 @@ class Store:
                 self._create_tables()
                 self._db.execute("CREATE TABLE nodes (node INTEGER PRIMARY KEY, block INTEGER)")
                 self._db.execute("CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT)")
-                self._db.execute(f"PRAGMA user_version={FORMAT}")
+                self._db.execute("PRAGMA user_version=1")
+
+    def _upgrade_from_1(self) -> None:
+        with self.transaction(write=True):
+            if self._one("PRAGMA user_version") == 1:
+                self._db.execute("CREATE TABLE log (entry INTEGER PRIMARY KEY AUTOINCREMENT, row)")
+                self._db.execute("CREATE TABLE grouping (cells BLOB)")
+                self._db.execute("PRAGMA user_version=2")
+
+    def _start_afresh(self) -> None:
+        self._db.execute("DELETE FROM grouping")
+        self._db.execute("DELETE FROM log")
+        self._db.execute("INSERT INTO log (row) VALUES (NULL)")
 
     def _create_tables(self) -> None:
         for table, columns in _TABLES.items():

@@ -18,6 +18,11 @@ type SliceScorer = Callable[[slice], Floats]
 """Likewise for a slice of the queries that it was prepared with."""
 
 
+def sensors(camera: Ints, modality: Ints) -> Ints:
+    """Give a number to each camera in each modality."""
+    return camera * (int(modality.max(initial=0)) + 1) + modality
+
+
 @dataclass
 class Candidates:
     """The gallery images that a ranker scores.
@@ -35,8 +40,7 @@ class Candidates:
 
     @property
     def sensor(self) -> Ints:
-        """A number for each camera in each modality."""
-        return self.camera * (int(self.modality.max(initial=0)) + 1) + self.modality
+        return sensors(self.camera, self.modality)
 
     @cached_property
     def blocks(self) -> Blocks:

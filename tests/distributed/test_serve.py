@@ -11,6 +11,7 @@ import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from urllib.parse import quote
 
@@ -21,6 +22,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import reid
+from cluster import InputError
 from reid.data.readers import read_dataset
 from reid.gallery.images import add_dataset
 from reid.ranking.registry import SERVED
@@ -49,6 +51,12 @@ def server(finished, walkers, tmp_path_factory):
         assert (process.returncode, host.processes()) == (0, []), output
 
 
+@pytest.fixture(autouse=True)
+def settled(server):
+    """No regrouping is left due, to change the blocks in the middle of a test."""
+    server.gallery.check()
+
+
 @pytest.fixture(scope="module")
 def pictures(walkers):
     return sorted(walkers.glob("cam3/*/0001.jpg"))[:3]
@@ -68,12 +76,12 @@ def test_only_loopback_and_only_with_the_token(server):
     assert "127.0.0.1:8123" in listening
     assert [address for address in listening if not LOOPBACK.search(address)] == []
     assert (server.gallery.folder / "token").stat().st_mode & 0o077 == 0
-    paths = server.client.get("/docs").json()["paths"]
+    paths = server.client.get("/openapi.json").json()["paths"]
     for path in [*paths, "/docs", "/openapi.json", "/"]:
         for method in paths.get(path, ["get"]):
             for header in ("", "Bearer wrong", f"Basic {server.token}"):
                 answer = server.client.request(method, path, headers={"Authorization": header})
-                assert answer.status_code == (200 if path in ("/", "/healthz") else 401)
+                assert answer.status_code == (200 if path in ("/", "/docs", "/healthz") else 401)
 
 
 @pytest.mark.parametrize("ranker", SERVED)
@@ -163,16 +171,101 @@ def test_limits_and_bad_input(server, pictures):
     form, huge = {"modality": "infrared"}, io.BytesIO()
     Image.new("1", (7000, 7000)).save(huge, "PNG")
     assert status(data=form, files={"image": huge.getvalue()}) == 413
+    Image.new("1", (6000, 6000)).save(large := io.BytesIO(), "PNG")
+    assert status(data=form, files=[("image", large.getvalue())] * 3) == 413
     assert status(data=form, files=upload(*pictures * 22)) == 413
     assert status(json={"embeddings": [[1]] * 1025}) == 413
     assert status(data=form, files={"image": b"not a picture"}) == 422
     assert status(files={"modality": (None, "infrared"), "image": (None, str(pictures[0]))}) == 422
     for change in ({"top": 1001}, {"embeddings": [[1, 2]]}, {"model": "other"}, {"url": URL}):
         assert status(json=QUERY | change) == 422
-    with socket.create_connection(("127.0.0.1", 8123)) as raw:
-        head = f"POST /v1/search HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n"
-        raw.sendall(f"{head}Content-Length: 70000000\r\n\r\n".encode())
+    with begun(server, 70_000_000) as raw:
         assert raw.recv(12) == b"HTTP/1.1 413"  # before any of the body
+
+
+def begun(server, size, body=b""):
+    """A socket that has sent the start of a search."""
+    raw = socket.create_connection(("127.0.0.1", 8123), timeout=60)
+    head = f"POST /v1/search HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n"
+    raw.sendall(f"{head}Content-Length: {size}\r\n\r\n".encode() + body)
+    return raw
+
+
+@contextmanager
+def stalled(server):
+    """Whatever needs the store waits."""
+    with server.gallery._state.store.transaction(write=False):
+        server.gallery._state.store._db.executescript("BEGIN EXCLUSIVE")
+        yield
+
+
+def test_stalled_uploads_keep_nobody_out_and_are_ended(server):
+    with ExitStack() as stack:
+        uploads = [stack.enter_context(begun(server, 1000, b"{")) for _ in range(70)]
+        time.sleep(1)
+        assert server.client.post("/v1/search", json=QUERY).status_code == 200
+        assert {raw.recv(12) for raw in uploads} == {b"HTTP/1.1 408"}
+
+
+def test_health_waits_for_no_call_and_a_search_ends_with_its_client(server):
+    def left():
+        found = re.search(r'route="/v1/search",status="499"} (\d+)', client.get("/metrics").text)
+        return int(found[1]) if found else 0
+
+    client, body = server.client, json.dumps(QUERY | {"top": 777}).encode()
+    with ThreadPoolExecutor(1) as pool, stalled(server):
+        first = pool.submit(client.get, "/v1/stats")
+        time.sleep(0.5)
+        before = left()
+        with begun(server, len(body), body):
+            time.sleep(1)
+            assert client.get("/healthz").json() == {"status": "ready"}
+        wait_until(lambda: left() > before)
+    assert first.result().status_code == client.get("/v1/stats").status_code == 200
+    assert '"top": 777' not in (server.gallery.folder / "audit.jsonl").read_text()
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + 50
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def test_the_client_and_a_regrouping_in_the_background(server, pictures):
+    def is_stale():
+        with server.gallery._state.reading():
+            return server.gallery._state.settings.stale
+
+    rows = np.array(QUERY["embeddings"])
+    with reid.Client(URL, server.token) as client:
+        assert client.add(np.arange(3), rows, people="Ada", cameras=[1, 2, 3]) == ["0", "1", "2"]
+        (added,) = client.add_images(pictures[:1], "infrared", person="Bo")
+        deadline = time.monotonic() + 300  # its actor starts slowly, as it gives way to all others
+        while is_stale():
+            assert client.search(rows, 1, "cosine")[2].hits[0][:2] == ("2", "Ada")
+            assert time.monotonic() < deadline
+            time.sleep(1)
+        many = np.tile(rows, (40, 1))  # too many hits for one request
+        found = client.search(many, 1000, where={"camera": 2})
+        expected = server.gallery.search(many, 1000, where={"camera": 2})
+        assert_same([found[0].as_dict(), found[-1].as_dict()], [expected[0], expected[-1]])
+        assert client.search_images(pictures[:1], "infrared", 1, "cosine")[0].hits[0].person == "Bo"
+        assert (client.name("0", None), client.erase([0, 1, 2, added])) == (1, 4)
+        assert client.stats()["records"] == len(server.gallery)
+        with pytest.raises(InputError, match="dimensions"):
+            client.search([[1, 2]])
+    with reid.Client(URL, "wrong") as client, pytest.raises(OSError, match="Authorization"):
+        client.stats()
+
+
+def test_the_command_line_asks_the_service(server, pictures):
+    command = "search", "--gallery", server.gallery.folder, "--modality", "infrared", "--json"
+    code = "import sys; sys.modules['torch'] = None; from reid.cli.__main__ import main; main()"
+    output = server.host.run("python", "-c", code, *command, "--where", "camera=1", *pictures)
+    queries = server.gallery.embedder().embed(pictures, "infrared")
+    expected = server.gallery.search(queries, where={"camera": 1})
+    assert_same(json.loads(output)["results"], expected, 1e-3)
 
 
 def test_a_full_queue_answers_429(server):
@@ -180,8 +273,7 @@ def test_a_full_queue_answers_429(server):
         options = {"headers": server.client.headers, "timeout": 60, "trust_env": False}
         async with httpx.AsyncClient(base_url=URL, **options) as client:
             calls = [asyncio.create_task(client.get("/v1/stats")) for _ in range(80)]
-            with server.gallery._state.store.transaction(write=False):
-                server.gallery._state.store._db.executescript("BEGIN EXCLUSIVE")  # stalls them
+            with stalled(server):
                 while sum(call.done() for call in calls) < 16:
                     await asyncio.sleep(0.05)
             return [(await call).status_code for call in calls]
@@ -207,7 +299,7 @@ def test_with_a_shard_killed_every_answer_is_whole_or_503(server):
         load = [pool.submit(ask) for _ in range(3)]
         time.sleep(0.3)
         shards[1].kill()
-        assert server.client.get("/healthz").status_code == 503
+        wait_until(lambda: server.client.get("/healthz").status_code == 503)
         for client in load:
             client.result()
     assert (503 in seen, seen[-1]) == (True, 200)
@@ -258,6 +350,15 @@ def test_the_page(server, pictures, tmp_path):
         page.locator("#block-list article", has_text=HOSTILE).locator(".erase").click()
         expect(page.locator("#block-list h2", has_text=HOSTILE)).to_have_count(0)
         assert server.gallery.records([record.id for record in block]) == []
+
+        page.goto(f"{URL}/docs")
+        route = page.locator("details", has_text="POST /v1/search")
+        route.locator("summary").click()
+        expect(route).to_contain_text("base64 of little-endian float32")
+        route.locator("textarea").fill(json.dumps(QUERY))
+        route.locator("button").click()
+        expect(route.locator("pre")).to_contain_text('"similarity"')
+        page.screenshot(path=tmp_path / "docs.png")
     assert (dialogs, errors) == (["confirm"], [])
     assert all(url.removeprefix("blob:").startswith((URL, "data:")) for url in requests)
 

@@ -186,8 +186,9 @@ def test_a_proxy_is_a_cluster_in_one_camera_but_for_the_papers_recipe(prepare, m
     assert len(proxies.centroids) == len(set(zip(proxies.cluster, proxies.camera, strict=True)))
 
 
-def test_one_modality_trains_one_stem_for_both(prepare, make_loop):
-    state = make_loop(prepare("data.modality=visible")).run(ignore)
+@pytest.mark.parametrize("groups", [1, 4])
+def test_one_modality_trains_one_stem_for_both(prepare, make_loop, groups):
+    state = make_loop(prepare("data.modality=visible", f"batch.groups={groups}")).run(ignore)
     assert "infrared_clusters" not in state.history[-1]
     stems = [state.weights[f"trunk.stems.{name}.0.weight"] for name in ("visible", "infrared")]
     assert torch.equal(*stems)

@@ -89,7 +89,7 @@ def test_a_study_keeps_its_trials(stored):
 
 def test_a_gallery_has_every_record(stored, expected):
     with reid.Gallery.open("gallery", create=False) as gallery:
-        assert gallery.stats() == expected["stats"]
+        assert gallery.stats() == expected["stats"] | {"format": 2}
         assert [list(map(str, record)) for record in gallery.records()] == expected["records"]
         assert all(gallery.thumbnail(record.id) for record in gallery.records())
         assert gallery.embedder().fingerprint == expected["fingerprint"]
