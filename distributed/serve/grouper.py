@@ -12,7 +12,7 @@ from distributed.ray_compat import Handle
 from reid.gallery.background import group_stored
 from reid.gallery.regrouping import Grouping
 
-_NICENESS = 10
+_NICENESS = 5
 
 
 @ray.remote(max_restarts=-1)
