@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import typer
 from ray import tune
 from scipy.stats import spearmanr
@@ -16,6 +17,7 @@ import reid
 from benchmarks.measure import header, measure, row
 from benchmarks.runs import trained
 from distributed import job, runtime
+from reid.cli.compose import compose
 from reid.cli.tuning import compose_plan
 from reid.config import TrainConfig
 from reid.data.readers import read_dataset
@@ -71,6 +73,26 @@ def ranking(model: Path, data: Path) -> None:
         )
     header("The study, s", "One evaluation, s", "200 of those over the study")
     row(study, one, 200 * one / study)
+
+
+@app.command()
+def gain(study: Path, data: Path, count: int = 24) -> None:
+    """A finished ranking study's trials, from its worst to its best, on DATA's test people."""
+    config, embedder = compose([], study / "best.yaml"), reid.Embedder.load(study / "model")
+    images = read_dataset(data)
+    sighted = Objective(embedder, Split(images.for_training(), images.for_testing()), 0)
+    trials = pq.read_table(study / "trials.parquet").to_pylist()
+    ranked = sorted(trials, key=lambda trial: trial["score"])
+    chosen = [trials[0], *(ranked[round(at)] for at in np.linspace(0, len(ranked) - 1, count))]
+    truth = [
+        both_rankers(
+            sighted, config.with_values({k: v for k, v in one.items() if "." in k}), embedder.head
+        )
+        for one in chosen
+    ]
+    agreement = spearmanr([one["score"] for one in chosen], truth).statistic
+    header("True mAP of the defaults", "Of the chosen", "Least", "Most", "Spearman")
+    row(truth[0], truth[-1], min(truth), max(truth), agreement)
 
 
 def _plain_trial(values: dict, config: TrainConfig, data: Split) -> dict:

@@ -87,3 +87,16 @@ def finished(walkers, tiny, tmp_path_factory):
     with prepared(compose(overrides)) as run:
         write_results(run, loop_of(run).run(lambda state: None))
     return run.folder
+
+
+@pytest.fixture
+def trials_here(monkeypatch):
+    """A study's batches are scored in this process, where Ray must not start."""
+
+    def run(search, searcher):
+        while (trial := searcher.suggest("trial")) != searcher.FINISHED:
+            rows = [search.rows(trial["level"], values) for values in trial["batch"]]
+            searcher.on_trial_complete("trial", {"rows": rows})
+
+    monkeypatch.setattr("ray.init", None)
+    monkeypatch.setattr("tune.sweep._run", run)

@@ -31,7 +31,7 @@ EXAMPLE = re.compile(r"^    (reid .*)$|^```(python|yaml)\n((?s:.*?))```", re.MUL
 
 
 @pytest.fixture
-def desk(walkers, finished, tiny, make_loop, tmp_path, monkeypatch):
+def desk(walkers, finished, tiny, make_loop, trials_here, tmp_path, monkeypatch):
     """The files that the manual speaks of."""
     monkeypatch.chdir(tmp_path)
     Path("DATA").symlink_to(walkers)

@@ -6,7 +6,6 @@ import shutil
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-import ray
 from typer.testing import CliRunner
 
 import reid
@@ -15,23 +14,14 @@ from reid.cli import app
 from reid.cli.compose import compose
 from reid.cli.tuning import compose_plan
 from reid.data.readers import read_dataset
-from tune import objective, sweep
+from tune import objective
 from tune.space import Level
 from tune.split import split
 from tune.study import run_study
 
 
-def run_here(search, searcher):
-    while (trial := searcher.suggest("trial")) != searcher.FINISHED:
-        rows = [search.rows(trial["level"], values) for values in trial["batch"]]
-        searcher.on_trial_complete("trial", {"rows": rows})
-
-
 @pytest.fixture
-def tune(tiny, walkers, finished, tmp_path, monkeypatch):
-    monkeypatch.setattr(ray, "init", None)
-    monkeypatch.setattr(sweep, "_run", run_here)
-
+def tune(tiny, walkers, finished, tmp_path, trials_here):
     def call(*overrides, status=0):
         base = *tiny, f"data.root={walkers}", f"model={finished.model}", f"output={tmp_path}/study"
         result = CliRunner().invoke(app, ["tune", "--json", *base, *overrides])

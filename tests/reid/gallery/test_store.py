@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 
 import reid
 from cluster import InputError
+from cluster.base import unit_rows
 from reid.gallery import regrouping, state, store
 
 
@@ -206,6 +207,7 @@ def write_until_killed(folder, acknowledge):
 def kill_writers(folder):
     """Forked from a process that has started no threads, a writer needs no time to start."""
     regrouping.is_due, rng = lambda *counts: True, random.Random(0)
+    unit_rows(vectors([0]))  # loads its kernel once
     for _ in range(100):
         heard, acknowledge = os.pipe()
         if not (writer := os.fork()):
