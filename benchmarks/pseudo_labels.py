@@ -110,10 +110,13 @@ def actors() -> None:
         header("Rows", "Direct, s", "Through actors, s", "Ratio")
         for parts in (sides, [rows[:2000] for rows in sides]):
             remote(parts)
-            through = measure(partial(remote, parts), repeats=5)
-            direct = measure(partial(lambda p: list(map(cluster.pseudo_labels, p)), parts), 5)
-            name = " + ".join(f"{len(rows):,}" for rows in parts)
-            row(name, direct.seconds, through.seconds, through.seconds / direct.seconds)
+            calls = (
+                partial(lambda p: list(map(cluster.pseudo_labels, p)), parts),
+                partial(remote, parts),
+            )
+            turns = [[measure(call).seconds for call in calls] for _ in range(5)]
+            direct, through = np.median(turns, axis=0)
+            row(" + ".join(f"{len(rows):,}" for rows in parts), direct, through, through / direct)
 
     def traced(work, count, *shared):  # type: ignore[no-untyped-def]
         done = measure(partial(one_shard, work, count, *shared))

@@ -13,7 +13,7 @@ from ray.exceptions import RayError
 from cluster.base import CrashError, InputError, require
 from distributed import ray_compat, runtime
 from distributed.serve.deployments import LOGGING, application
-from reid.gallery.access import announced, token_of
+from reid.gallery.access import LOOPBACK, announced, token_of
 from reid.gallery.gallery import Gallery
 from reid.ranking.registry import SettingsByRanker
 
@@ -25,7 +25,7 @@ MOST_SHARDS = 256
 @contextmanager
 def serving(
     folder: Path,
-    host: str = "127.0.0.1",
+    host: str = LOOPBACK,
     port: int = 8000,
     shards: int = 1,
     options: SettingsByRanker | None = None,
@@ -54,8 +54,8 @@ def serving(
             _wait_for(serve.run(application(arguments), name=_NAME), gallery.folder)
             url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
             # `reid search` would answer otherwise with tuned settings, or from another machine.
-            is_plain = not options and host == "127.0.0.1" and runtime.on_loopback()
-            with announced(gallery.folder, url) if is_plain else nullcontext():
+            is_plain = not options and host == LOOPBACK and runtime.on_loopback()
+            with announced(gallery.folder, port) if is_plain else nullcontext():
                 yield url
         finally:
             if runtime.cluster_address():  # embedded Ray ends with this process

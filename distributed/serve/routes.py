@@ -38,8 +38,7 @@ def data_routes(service: Service) -> APIRouter:
             model = body.model
         at_most(len(queries), MOST_QUERIES, "queries")
         at_most(len(queries) * body.top, MOST_HITS, "hits in all")
-        answers = await call(
-            gallery.search,
+        answers = await service.search(
             *(queries, body.top, body.ranker),
             where=body.where and body.where.model_dump(),
             modality=body.modality,

@@ -8,17 +8,22 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
-from cluster.base import Floats
+from numpy.typing import ArrayLike
+
+from cluster.base import Floats, unit_rows
 from reid.data.decode import Named
 from reid.gallery.background import Grouper
 from reid.gallery.disk import fill_reserve
 from reid.gallery.gallery import Gallery
+from reid.gallery.records import Answer
 from reid.gallery.shard import UnavailableError
 from reid.ranking.registry import SettingsByRanker
 
 logger = logging.getLogger(__name__)
 
+_FIRST_TURN_QUERIES, _TURN_SECONDS = 16, 0.2
 _PING_SECONDS = 0.025
+_SECONDS_AFTER_FAILING = 30
 
 
 class Embedded(NamedTuple):
@@ -58,6 +63,25 @@ class Service:
         self._require_ready()
         return await self._in_thread(when_ready)
 
+    async def search(self, embeddings: ArrayLike, *arguments: Any, **options: Any) -> list[Answer]:
+        """Search in turns. Other calls come in between, and a cancelled one takes no more."""
+        queries = unit_rows(embeddings, "query embeddings")
+        answers: list[Answer] = []
+        size = _FIRST_TURN_QUERIES
+
+        def turn() -> list[Answer]:
+            nonlocal size
+            start, done = time.perf_counter(), len(answers)
+            found = self.gallery.search(queries[done : done + size], *arguments, **options)
+            size = max(
+                _FIRST_TURN_QUERIES, int(size * _TURN_SECONDS / (time.perf_counter() - start))
+            )
+            return found
+
+        while len(answers) < len(queries):
+            answers += await self.call(turn)
+        return answers
+
     async def embed(
         self, files: Sequence[Named], modality: str, thumbnails: bool = False
     ) -> Embedded:
@@ -83,6 +107,7 @@ class Service:
                     await asyncio.to_thread(self.gallery.regroup_if_due, grouper)
             except Exception as error:
                 logger.warning("The blocks stay as they are for now: %s", error)
+                await asyncio.sleep(_SECONDS_AFTER_FAILING)
             await asyncio.sleep(max(seconds, time.monotonic() - start))
 
     async def watch(self, seconds: float = 1.0) -> None:

@@ -12,6 +12,7 @@ import psutil
 from cluster.base import require
 from reid.files import write_text
 
+LOOPBACK = "127.0.0.1"
 TOKEN_FILE = "token"
 _ADDRESS_FILE = "service.json"
 
@@ -27,11 +28,11 @@ def token_of(folder: Path) -> str:
 
 
 @contextmanager
-def announced(folder: Path, url: str) -> Iterator[None]:
-    """Let `address_of` find this process's service, if the disk has room to say so."""
+def announced(folder: Path, port: int) -> Iterator[None]:
+    """Let `address_of` find this process's service on `LOOPBACK`, if the disk has room."""
     process = psutil.Process()
     with suppress(OSError):
-        write_text(folder / _ADDRESS_FILE, json.dumps([url, process.pid, process.create_time()]))
+        write_text(folder / _ADDRESS_FILE, json.dumps([port, process.pid, process.create_time()]))
     try:
         yield
     finally:
@@ -41,8 +42,8 @@ def announced(folder: Path, url: str) -> Iterator[None]:
 def address_of(folder: Path) -> str | None:
     """Return the URL only while its process lives: after a kill, the port may be a stranger's."""
     with suppress(FileNotFoundError, psutil.Error):
-        url, pid, started = json.loads((folder / _ADDRESS_FILE).read_bytes())
+        port, pid, started = json.loads((folder / _ADDRESS_FILE).read_bytes())
         process = psutil.Process(pid)
         if process.create_time() == started and process.status() != psutil.STATUS_ZOMBIE:
-            return str(url)
+            return f"http://{LOOPBACK}:{int(port)}"
     return None

@@ -9,6 +9,7 @@ rows. A NULL there means that all rows were numbered or grouped anew.
 """
 
 import json
+import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -75,7 +76,7 @@ class Store:
                 self._upgrade_from_1()
             found = self._one("PRAGMA user_version")
             require(
-                found == FORMAT, f"{self._file} has format {found}; this release reads {FORMAT}."
+                found <= FORMAT, f"{self._file} has format {found}; this release reads {FORMAT}."
             )
             if self._missing_columns():
                 with self.transaction(write=True):
@@ -214,10 +215,13 @@ class Store:
                 self._db.execute("PRAGMA user_version=1")
 
     def _upgrade_from_1(self) -> None:
-        with self.transaction(write=True):
-            if self._one("PRAGMA user_version") == 1:
-                self._db.execute("CREATE TABLE log (entry INTEGER PRIMARY KEY AUTOINCREMENT, row)")
-                self._db.execute("CREATE TABLE grouping (cells BLOB)")
+        """A file that cannot be written, such as a backup's, gets the new tables in memory."""
+        tables = "log (entry INTEGER PRIMARY KEY AUTOINCREMENT, row)", "grouping (cells BLOB)"
+        read_only = not os.access(self._file, os.W_OK)
+        with self.transaction(write=not read_only):
+            for table in tables:
+                self._db.execute(f"CREATE {'TEMP' * read_only} TABLE IF NOT EXISTS {table}")
+            if not read_only:
                 self._db.execute("PRAGMA user_version=2")
 
     def _start_afresh(self) -> None:

@@ -7,10 +7,11 @@ import json
 import os
 import shutil
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import httpx
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 import pytest
 import yaml
@@ -190,6 +191,25 @@ def test_a_growing_cluster_trains_tunes_and_deploys(nodes, tiny, walkers):
         assert time.monotonic() < deadline, status
     head.run("curl", "-f", "--retry", 20, "--retry-all-errors", f"{SERVICE}/healthz")
     check_service(nodes, gallery, walkers, (gallery / "token").read_text().strip(), [1, 1, 1])
+
+
+@pytest.mark.ray
+@pytest.mark.skipif(not LONG, reason="takes minutes; set REID_LONG=1")
+def test_a_ranking_study_spreads_over_nodes_without_its_files(nodes, tiny, walkers, finished):
+    head = nodes[0]
+    join(nodes, 0)
+    join(nodes, 1)
+    data, study = shutil.copytree(walkers, head.home / "data"), head.home / "study"
+    settings = f"data.root={data}", f"model={finished.model}", f"output={study}", "trials=400"
+    process, used = head.start("reid", "tune", *tiny, *settings), set()
+    while process.poll() is None:
+        for number, host in enumerate(nodes):
+            with suppress(psutil.Error):
+                if any("_Trial.train" in " ".join(one.cmdline()) for one in host.processes()):
+                    used.add(number)
+        time.sleep(0.2)
+    assert (process.returncode, used) == (0, {0, 1}), process.stdout.read()
+    assert pq.read_table(study / "trials.parquet")["status"].to_pylist() == ["done"] * 400
 
 
 def check_service(nodes, gallery, data, token, placed):

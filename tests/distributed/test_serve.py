@@ -249,6 +249,7 @@ def test_the_client_and_a_regrouping_in_the_background(server, pictures):
         many = np.tile(rows, (40, 1))  # too many hits for one request
         found = client.search(many, 1000, where={"camera": 2})
         expected = server.gallery.search(many, 1000, where={"camera": 2})
+        assert len(found) == len(many)
         assert_same([found[0].as_dict(), found[-1].as_dict()], [expected[0], expected[-1]])
         assert client.search_images(pictures[:1], "infrared", 1, "cosine")[0].hits[0].person == "Bo"
         assert (client.name("0", None), client.erase([0, 1, 2, added])) == (1, 4)

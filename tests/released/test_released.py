@@ -97,6 +97,14 @@ def test_a_gallery_has_every_record(stored, expected):
     assert [[hit.id for hit in answer.hits] for answer in answers] == expected["hits"]
 
 
+def test_a_gallery_that_cannot_be_written_is_read_as_it_is(stored, expected, monkeypatch):
+    before = Path("gallery/gallery.sqlite").read_bytes()
+    monkeypatch.setattr("os.access", lambda *given: False)  # root may write to any file
+    with reid.Gallery.open("gallery", create=False) as gallery:
+        assert [list(map(str, record)) for record in gallery.records()] == expected["records"]
+    assert Path("gallery/gallery.sqlite").read_bytes() == before
+
+
 def test_a_users_choices_and_the_papers_recipe_survive(stored):
     settings = yaml.safe_load(Path(RUN, "config.yaml").read_text())
     settings["augment"]["tone"], settings["recipe"] = 0.3, "qgm_br"

@@ -124,9 +124,9 @@ def test_adding_says_if_nearly_every_image_is_alone(tmp_path, per_person):
 
 
 def test_a_dead_services_address_is_not_used(tmp_path):
-    with access.announced(tmp_path, "http://127.0.0.1:1"):
+    with access.announced(tmp_path, 1):
         assert access.address_of(tmp_path) == "http://127.0.0.1:1"
-        url, pid, started = json.loads((file := tmp_path / "service.json").read_text())
-        file.write_text(json.dumps([url, pid, started - 60]))  # another process has its number
+        port, pid, started = json.loads((file := tmp_path / "service.json").read_text())
+        file.write_text(json.dumps([port, pid, started - 60]))  # another process has its number
         assert access.address_of(tmp_path) is None
     assert access.address_of(tmp_path) is None
