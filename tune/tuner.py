@@ -17,7 +17,12 @@ from ray.tune.search import Searcher
 from reid.progress import quiet
 from reid.settings import Values
 
-_QUIET = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
+_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    # Our searchers limit the trials. At Tune's 1, a short study ends before a second node starts.
+    "TUNE_MAX_PENDING_TRIALS_PG": "64",
+}
 
 
 class FolderSearcher(Searcher):
@@ -42,7 +47,7 @@ def run_trials(
     """Run all that `searcher` suggests, on the connected Ray. Returns the failed trials' errors."""
     with (
         tempfile.TemporaryDirectory() as scratch,
-        patch.dict(os.environ, _QUIET),
+        patch.dict(os.environ, _SETTINGS),
         quiet("ray.tune", logging.CRITICAL),
         redirect_stdout(io.StringIO()),  # Tune prints a banner, whatever it is told
     ):

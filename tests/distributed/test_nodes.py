@@ -5,6 +5,7 @@ By default this runs in a short form. In full: REID_LONG=1 pytest -s tests/distr
 
 import json
 import os
+import re
 import shutil
 import time
 from contextlib import ExitStack, suppress
@@ -205,7 +206,8 @@ def test_a_ranking_study_spreads_over_nodes_without_its_files(nodes, tiny, walke
     while process.poll() is None:
         for number, host in enumerate(nodes):
             with suppress(psutil.Error):
-                if any("_Trial.train" in " ".join(one.cmdline()) for one in host.processes()):
+                titles = (" ".join(one.cmdline()) for one in host.processes())
+                if any(re.match(r"ray::.*\.train", title) for title in titles):
                     used.add(number)
         time.sleep(0.2)
     assert (process.returncode, used) == (0, {0, 1}), process.stdout.read()
