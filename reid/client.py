@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 from numpy.typing import ArrayLike
 
-from cluster.base import InputError
+from cluster.base import InputError, require
 from reid.data.names import path_text
 from reid.gallery.records import Answer, Hit
 
@@ -90,7 +90,7 @@ class Client:
         **facts: object,
     ) -> list[str]:
         """Add up to 10,000 records, all or none. Returns their ids."""
-        body = {"ids": list(ids), "embeddings": _packed(embeddings), "modality": modality}
+        body = {"ids": _listed(ids), "embeddings": _packed(embeddings), "modality": modality}
         return list(self._post("images", body | {"people": people, **facts})["ids"])
 
     def add_images(
@@ -142,8 +142,7 @@ def _json(value: object) -> bytes:
 
 def _packed(embeddings: ArrayLike) -> list[str]:
     rows = np.ascontiguousarray(embeddings, "<f4")
-    if rows.ndim != 2:
-        raise InputError(f"The embeddings must have shape (n, dim), not {rows.shape}.")
+    require(rows.ndim == 2, f"The embeddings must have shape (n, dim), not {rows.shape}.")
     return [b64encode(row).decode() for row in rows]
 
 

@@ -15,6 +15,7 @@ from distributed.serve.guard import PAGE, Guard, problem
 from distributed.serve.routes import data_routes
 from distributed.serve.schemas import Problem
 from distributed.serve.service import Service
+from distributed.serve.uploads import RETRY
 from reid.data.decode import TooLargeError
 from reid.gallery.disk import has_room
 
@@ -64,5 +65,5 @@ async def _as_status(folder: Path, request: Request, error: Exception) -> Respon
     detail = str(error).replace(str(folder), "<gallery>")  # where it lies is not a caller's affair
     if isinstance(error, OSError):  # a shard, the disk, or another writer
         public = request.scope["path"] == "/healthz"
-        return problem(503, "Not ready." if public else detail, {"Retry-After": "1"})
+        return problem(503, "Not ready." if public else detail, RETRY)
     return problem(413 if isinstance(error, TooLargeError) else 422, detail)

@@ -77,10 +77,11 @@ def _from_service(folder: Path, query: _Query) -> "list[Answer] | None":
     from reid.client import Client
     from reid.gallery.access import address_of, token_of
 
+    images, modality, top, ranker, where = query
     with suppress(InputError, OSError):  # the folder has no limits, and names any fault
         if url := address_of(folder := folder.expanduser()):
             with Client(url, token_of(folder)) as client:
-                return client.search_images(*query[:4], where=query.where)
+                return client.search_images(images, modality, top, ranker, where=where)
     return None
 
 

@@ -73,9 +73,9 @@ class Index:
 
     def repair(self) -> None:
         """Load again each shard that lacks some of its rows, and no other."""
-        count = len(self.shards)
-        expected = np.bincount(self.catalogue.placed() % count, minlength=count)
-        self._load(expected != self.shards("size", [()] * count))
+        expected = [len(rows) for (rows,) in self._dealt(self.catalogue.placed())]
+        held = self.shards("size", [()] * len(self.shards))
+        self._load(np.not_equal(expected, held))
         self.damaged = False
 
     def _load(self, wanted: Mask, sums: Sums | None = None) -> None:
@@ -83,7 +83,7 @@ class Index:
             return [own if want else None for own, want in zip(arguments, wanted, strict=True)]
 
         rows = self.catalogue.placed()
-        rows = rows[wanted[rows % len(wanted)]]
+        rows = rows[wanted[self._shard_of(rows)]]
         sizes = [
             (self.dim, np.bincount(cells, minlength=self.cells.capacity), self.float16)
             for _, cells in self._dealt(rows, self.catalogue.cell[rows])
@@ -218,8 +218,12 @@ class Index:
     def _embeddings(self, rows: Ints) -> Floats:
         return self.store.embeddings(rows) if len(rows) else self.cells.of_cells.sums[:0]
 
+    def _shard_of(self, rows: Ints) -> Ints:
+        return rows % len(self.shards)
+
     def _dealt(self, rows: Ints, *columns: np.ndarray) -> list[tuple[np.ndarray, ...]]:
         if len(self.shards) == 1:
             return [(rows, *columns)]
-        masks = (rows % len(self.shards) == shard for shard in range(len(self.shards)))
+        owner = self._shard_of(rows)
+        masks = (owner == shard for shard in range(len(self.shards)))
         return [tuple(column[own] for column in (rows, *columns)) for own in masks]

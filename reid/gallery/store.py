@@ -76,7 +76,8 @@ class Store:
                 self._upgrade_from_1()
             found = self._one("PRAGMA user_version")
             require(
-                found <= FORMAT, f"{self._file} has format {found}; this release reads {FORMAT}."
+                found in (1, FORMAT),
+                f"{self._file} has format {found}; this release reads {FORMAT}.",
             )
             if self._missing_columns():
                 with self.transaction(write=True):
