@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import pair_confusion_matrix
 
-from benchmarks.market_tables import write_tables
+from benchmarks.market_tables import HINTS, hinted, write_tables
 from benchmarks.measure import header, row
 from benchmarks.runs import config_of, fact, scorer, trained
 from cluster.labels import outliers_apart
@@ -27,6 +27,9 @@ RUNS = {
     "supervised": ["recipe=supervised"],
     "no cameras": ["data.cameras=false"],
     "qgm_br": ["recipe=qgm_br"],
+    "tracks": [],
+    "spliced": [],
+    "named": ["recipe=supervised"],
 }
 
 
@@ -55,7 +58,8 @@ def label_errors(
 
 def errors_of(run: Prepared, state: Checkpoint) -> dict[str, str]:
     block = np.concatenate([state.chosen_labels[f"{modality}.block"] for modality in run.images])
-    return label_errors(block, *(fact(run, name) for name in ("person", "camera", "modality")))
+    person = np.array([Path(path).name[:4] for path in fact(run, "path")])  # a table may hide it
+    return label_errors(block, person, fact(run, "camera"), fact(run, "modality"))
 
 
 def measure(table: Path, overrides: list[str]) -> tuple[list[float], dict[str, str]]:
@@ -85,6 +89,7 @@ def main() -> None:
     for name in flags.sets:
         for run in flags.runs:
             table, own = flags.tables / f"{name}{suffix}.csv", SETS[name] + RUNS[run]
+            table = hinted(table, run) if run in HINTS else table
             seeds = ([*own, *flags.overrides, f"seed={seed}"] for seed in range(flags.seeds))
             figures, errors = zip(*(measure(table, one) for one in seeds), strict=True)
             shown = "night, simulated" if name == "night" else name

@@ -6,10 +6,13 @@ keep the tables' folder out of any repository. For both `market` and `night` it 
     NAME.csv          the whole set
     NAME-tune.csv     250 training people to learn from, and 250 others to choose settings on
     NAME-quick.csv    the same 250 to learn from, and the test people
+
+`hinted` makes the same tables with *simulated* tracks, or with most names taken away.
 """
 
 import csv
 import zlib
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +24,9 @@ from cluster.base import require
 SPLITS = {"bounding_box_train": "train", "query": "query", "bounding_box_test": "gallery"}
 GAMMA = {3: 0.8, 6: 1.15}  # by infrared camera
 IMAGES = 32_217
+HINTS = "tracks", "spliced", "named"
+_TRACK_GAP = 500  # frames
+_SPLICED, _NAMED = 0.05, 0.1
 
 
 class Row(NamedTuple):
@@ -76,3 +82,57 @@ def forms(rows: list[Row], across: bool) -> dict[str, list[Row]]:
     if across:
         test = [row for row in test if (row.split == "query") == (row.modality == "infrared")]
     return {"": train + test, "-tune": few + held, "-quick": few + test}
+
+
+def hinted(table: Path, hint: str) -> Path:
+    """Copy a table, with one of `HINTS` for its training images. The test images stay as they are.
+
+    `tracks` are one person's boxes in one recording. Of the `spliced` ones, a twentieth hold two
+    people. `named` has no tracks, and keeps the names of a tenth of the people.
+    """
+    with table.open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    train = [row for row in rows if row["split"] == "train"]
+    rng = np.random.default_rng(0)
+    if hint == "named":
+        people = sorted({row["person"] for row in train})
+        kept = set(rng.permutation(people)[: round(_NAMED * len(people))])
+        for row in train:
+            row["person"] = row["person"] if row["person"] in kept else ""
+    else:
+        tracks = tracks_of(train)
+        rng.shuffle(tracks)
+        for spliced in range(round(_SPLICED * len(tracks)) * (hint == "spliced")):
+            first = tracks[spliced][0]
+            tracks[spliced] += tracks.pop(
+                max(
+                    at
+                    for at, (row, *_) in enumerate(tracks)
+                    if row["camera"] == first["camera"] and row["person"] != first["person"]
+                )
+            )
+        for number, track in enumerate(tracks):
+            for row in track:
+                row["track"] = number
+    with (copy := table.with_stem(f"{table.stem}-{hint}")).open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(train[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return copy
+
+
+def tracks_of(rows: list[dict]) -> list[list[dict]]:
+    """Files are named PERSON_cCAMERAsRECORDING_FRAME_BOX."""
+    recordings = defaultdict(list)
+    for row in rows:
+        person, recording, frame, _ = Path(row["path"]).name.split("_")
+        recordings[person, recording].append((int(frame), row))
+    tracks = []
+    for boxes in recordings.values():
+        last = -np.inf
+        for frame, row in sorted(boxes, key=lambda box: box[0]):
+            if frame - last > _TRACK_GAP:
+                tracks.append([])
+            tracks[-1].append(row)
+            last = frame
+    return tracks

@@ -14,6 +14,7 @@ from cluster.jaccard import jaccard_graph
 from cluster.labels import check_settings, first, nearest_rows
 from cluster.linkage import average_linkage
 from cluster.shards import ShardRunner, one_shard
+from cluster.ties import Ties
 from cluster.wccn import Wccn
 
 K1_LADDER = (4, 6, 8, 11, 15, 20, 27, 36, 48, 64, 85, 113)
@@ -44,11 +45,13 @@ def best_clustering(
     min_samples: int = 4,
     mean_distance: float = MEAN_DISTANCE,
     near: int | None = None,
-    trusted_k1: int = TRUSTED_K1,
+    trusted_k1: float = TRUSTED_K1,
+    distrust_higher: bool = False,
     wccn: bool = False,
     camera: ArrayLike | None = None,
     camera_penalty: float = 0.0,
     hub_penalty: float = 0.0,
+    ties: Ties | None = None,
     shards: ShardRunner = one_shard,
 ) -> Clustering:
     """Cluster by the Jaccard distance. If k1 is None, it is chosen for the best silhouette.
@@ -59,10 +62,12 @@ def best_clustering(
             average linkage merges clusters up to `mean_distance`, and leaves no outliers.
         near: An earlier choice of k1. Only it and the rungs beside it are tried.
         trusted_k1: A lower k1 must have a clearly better silhouette to be chosen.
+        distrust_higher: So must a higher one.
         wccn: Whether to seek neighbours after within-class covariance normalisation.
         camera: Each row's camera.
         camera_penalty: Taken off the cosine of two rows from one camera when ranking neighbours.
         hub_penalty: Likewise, this share of a neighbour's mean cosine to its own nearest.
+        ties: The labels obey these.
 
     >>> best_clustering(np.eye(3).repeat(5, axis=0)).labels.tolist()
     [0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2]
@@ -84,22 +89,24 @@ def best_clustering(
         graph = jaccard_graph(
             whitened, first(found, rung), smoothing, eps or _LINKED_WITHIN, shards
         )
-        labels = dbscan(graph, min_samples) if eps else average_linkage(graph, mean_distance)
+        labels = dbscan(graph, min_samples) if eps else average_linkage(graph, mean_distance, ties)
+        labels = ties.enforced(labels) if ties else labels
         score = silhouette(rows, labels)
         if wccn:  # weak rows alone favour a few huge clusters, and whitened ones many tiny ones
             score = (score + silhouette(whitened, labels)) / 2
         candidate = Clustering(labels, rung, radius, score)
-        if (merit := _merit(candidate, trusted_k1)) > best_merit:
+        if (merit := _merit(candidate, trusted_k1, distrust_higher)) > best_merit:
             best, best_merit = candidate, merit
         if merit < 0.75 * best_merit and best_merit > 0:
             break  # people are merging, and larger neighbourhoods only merge more
     return best
 
 
-def _merit(found: Clustering, trusted_k1: int) -> float:
+def _merit(found: Clustering, trusted_k1: float, distrust_higher: bool) -> float:
     """Any clustering beats none, and several clusters beat one that holds everything."""
     clusters = int(found.labels.max()) + 1
-    doubt = _DOUBT * max(0, math.log(trusted_k1 / found.k1))
+    below = math.log(trusted_k1 / found.k1)
+    doubt = _DOUBT * (abs(below) if distrust_higher else max(0, below))
     return {0: -3.0, 1: -2.0}.get(clusters, found.silhouette - doubt)
 
 

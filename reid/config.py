@@ -131,7 +131,7 @@ class TrainConfig(Settings):
     """Per epoch. If None, enough to see as many images as there are."""
     seed: int = number(0, 0, 2**32)
     supervised: bool = False
-    """Take the labels from the data's people, instead of clustering."""
+    """Take the labels from the data's people. Images with no person are clustered around them."""
     select: str = choice("quality", "last")
     """Which epoch becomes the model: the one of best label-free quality, or the last."""
     data: DataConfig = field(default_factory=DataConfig)

@@ -58,7 +58,7 @@ def run_study(plan: Plan, progress: Progress = silent) -> Outcome:
         training=data.training if config.data.cameras else data.training.without("camera")
     )
     measure = "validation mAP" if data.validation else "label-free score"
-    listing = hashlib.sha256(repr(dataset.table.to_pydict()).encode()).hexdigest()
+    listing = hashlib.sha256(repr(dataset.without("track").table.to_pydict()).encode()).hexdigest()
     inputs = {
         "objective": measure,
         "model": given and given.fingerprint,

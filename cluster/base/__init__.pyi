@@ -4,6 +4,7 @@ from .arrays import Mask as Mask
 from .arrays import as_tensor as as_tensor
 from .arrays import matmul as matmul
 from .arrays import numbered as numbered
+from .arrays import paired_codes as paired_codes
 from .arrays import per_row as per_row
 from .device import default_device as default_device
 from .device import has_bfloat16 as has_bfloat16
@@ -22,6 +23,7 @@ from .vectors import canonical_order as canonical_order
 from .vectors import directions as directions
 from .vectors import even_sample as even_sample
 from .vectors import normalised as normalised
+from .vectors import paired_dots as paired_dots
 from .vectors import squared_distance as squared_distance
 from .vectors import unit_pair as unit_pair
 from .vectors import unit_rows as unit_rows

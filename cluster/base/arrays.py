@@ -28,6 +28,14 @@ def numbered(values: ArrayLike) -> NDArray[np.int64]:
     return np.unique(values, return_inverse=True)[1]
 
 
+def paired_codes(first: Ints, second: Ints) -> NDArray[np.int64]:
+    """Number the distinct pairs from 0; but -1 wherever `first` is negative."""
+    codes = np.full(len(first), -1)
+    known = first >= 0
+    codes[known] = numbered((first * np.int64(second.max(initial=0) + 2) + second)[known])
+    return codes
+
+
 def as_tensor(array: np.ndarray) -> "Tensor":
     """View an array as a tensor. torch has no read-only tensors, so do not write to this one."""
     import torch  # a gallery's shard needs this module, but not torch

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cluster.base.arrays import Floats, Ints
 from cluster.base.errors import InputError, require
-from cluster.base.slicing import stride
+from cluster.base.slicing import slices, stride
 from cluster.base.threads import in_threads
 
 
@@ -94,9 +94,19 @@ def canonical_order(rows: Floats) -> Ints:
     return np.argsort(np.einsum("ij,j->i", rows, axis), kind="stable")
 
 
-def even_sample(rows: Floats, most: int) -> Ints:
+def even_sample(rows: Floats, most: int, among: Ints | None = None) -> Ints:
     """Up to `most` of the rows' numbers, however the rows were listed."""
-    return canonical_order(rows)[:: stride(len(rows), most)]
+    order = canonical_order(rows)
+    order = order if among is None else order[np.isin(order, among)]
+    return order[:: stride(len(order), most)]
+
+
+def paired_dots(left: Floats, of_left: Ints, right: Floats, of_right: Ints) -> Floats:
+    """Multiply the chosen rows pair by pair, gathering few at a time."""
+    dots = np.empty(len(of_left), np.float32)
+    for part in slices(len(dots), 256):
+        dots[part] = np.vecdot(left[of_left[part]], right[of_right[part]])
+    return dots
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})

@@ -14,16 +14,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cluster.base import Floats, InputError, Ints, chunks, numbered, require
+from cluster.labels import outliers_apart
 from reid.data.colour import colour_histograms
 from reid.data.decode import Pixels, channels, decode, frames_warning
 from reid.data.schema import FACTS
 from reid.data.table import Dataset
+from reid.data.times import checked_time
 from reid.parallel import in_parallel
 from reid.progress import Progress, silent
 
 logger = logging.getLogger(__name__)
 
 _DERIVED = "pixels", "colours"
+_FRAMES_THAT_COUNT = 8
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,9 @@ class CachedImages:
     Attributes:
         rows: Each image's place in the file, and among this modality's rows of the table.
         facts: Those that labelling may read, as numbers from 0. There is always a `camera`, and
-            unknown ones share a number. Only supervised training is given a `person`.
-        digest: A hash of all the above and of the pixels.
+            unknown ones share a number. Only supervised training is given a `person`. Data with
+            tracks also has `Hints`' `track` and `moment`.
+        digest: A hash of the pixels, cameras and people.
         held: The file's content, on a machine that does not have the file.
     """
 
@@ -63,6 +67,14 @@ class CachedImages:
         """Each image's `colour_histograms`."""
         batches = self.batches(np.arange(len(self)), 64, torch.device("cpu"))
         return torch.cat([colour_histograms(images) for images in batches]).numpy()
+
+    @cached_property
+    def weights(self) -> Floats:
+        """What each image counts for in training. A long track's frames share a few images'."""
+        if "track" not in self.facts.column_names:
+            return np.ones(len(self), np.float32)
+        track = outliers_apart(self.facts["track"].to_numpy())
+        return np.minimum(1, _FRAMES_THAT_COUNT / np.bincount(track)[track], dtype=np.float32)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name not in _DERIVED}
@@ -128,9 +140,24 @@ def cache_images(
         logger.warning("%s", frames_warning(frames))
 
     rows = np.array(sorted(hashes, key=hashes.__getitem__))
-    names = ["camera", *(fact.name for fact in FACTS if fact.trains and dataset.has(fact.name))]
+    names = ["camera", *(fact.name for fact in FACTS if fact.trains and dataset.has_any(fact.name))]
     facts = {name: dataset.codes(name)[own[rows]] for name in names}
     facts["camera"] = numbered(facts["camera"])
     content = [*sorted(hashes.values()), *(column.tobytes() for column in facts.values())]
     digest = hashlib.sha256(b"".join(content)).hexdigest()
+    if dataset.has_any("track"):
+        shown = dataset.take(own[rows])
+        facts |= {"track": shown.tracks(), "moment": _moments(shown)}
     return CachedImages(modality, file, shape, rows, pa.table(facts), digest)
+
+
+def _moments(dataset: Dataset) -> Ints:
+    """Rank the images' times. One is of no use without its camera."""
+    if not dataset.has_any("time"):
+        return np.full(len(dataset), -1)
+    try:
+        times = np.array([checked_time(cell, "time") for cell in dataset.column("time")], float)
+    except InputError as error:
+        logger.warning("Tracks that were in view together cannot be kept apart: %s", error)
+        return np.full(len(dataset), -1)
+    return np.where(np.isnan(times) | (dataset.codes("camera") < 0), -1, numbered(times))

@@ -17,6 +17,7 @@ STRANGER = "-1"
 """The person of an image that shows nobody else in the data."""
 
 STRANGER_MARKS = (STRANGER, "-1.0", "stranger", "Stranger", "STRANGER")
+NO_TRACK = "-1", "-1.0"  # what trackers give a box that is in none
 
 # These shape Persian and Indic letters, and emoji. Beside a Latin letter or at an end they do not.
 _JOINERS = "\u200c\u200d"
@@ -77,3 +78,8 @@ def checked_name(value: object, name: str) -> str | None:
 def checked_person(value: object, name: str) -> str | None:
     person = checked_name(value, name)
     return None if person in STRANGER_MARKS else person
+
+
+def checked_track(value: object, name: str) -> str | None:
+    track = checked_name(value, name)
+    return None if track in NO_TRACK else track

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from cluster.base import InputError
-from reid.data.names import checked_name, checked_person
+from reid.data.names import checked_name, checked_person, checked_track
 from reid.data.times import checked_time
 
 Modality = Literal["visible", "infrared"]
@@ -42,6 +42,7 @@ class Kind(NamedTuple):
 MODALITY = Kind(checked_modality, Modality, pa.string(), "INTEGER")
 NAME = Kind(checked_name, str | None, pa.string(), "TEXT")
 PERSON = NAME._replace(check=checked_person)
+TRACK = NAME._replace(check=checked_track)
 TIME = Kind(checked_time, float | None, pa.float64(), "REAL")  # seconds since 1970
 
 
@@ -68,6 +69,7 @@ FACTS = (
     Fact("person", "people", PERSON, personal=True, trains=True),  # only if supervised
     Fact("camera", "cameras", NAME, personal=True, filters=True, trains=True),
     Fact("time", "times", TIME),
+    Fact("track", "tracks", TRACK, personal=True),
 )
 SCHEMA = pa.schema({fact.name: fact.kind.arrow for fact in FACTS})
 

@@ -1,5 +1,7 @@
 """The part of a data set that a run trains on."""
 
+import pyarrow as pa
+
 from cluster.base import require
 from reid.config import TrainConfig
 from reid.data.readers import SINGLE_MODALITY_LAYOUTS
@@ -25,15 +27,20 @@ def training_rows(dataset: Dataset, config: TrainConfig) -> tuple[Dataset, tuple
             f"data.modality={other}.",
         )
         require(
-            config.supervised or count >= least,
+            (config.supervised and training.has("person")) or count >= least,
             f"{count} {modality} images cannot form a cluster of clustering.min_samples={least}. "
             "Add images, or lower it.",
         )
     training = training.where("modality", *modalities)
     require(
-        training.has("person") or not config.supervised,
-        f"recipe=supervised needs a person for every training image, and {source} does "
-        "not give them. Use a table with a person column, or recipe=default.",
+        training.has_any("person") or not config.supervised,
+        f"recipe=supervised needs the person of some training images, and {source} gives none. "
+        "Use a table with a person column, or recipe=default.",
     )
     training = training if config.supervised else training.without("person")
-    return training if config.data.cameras else training.without("camera"), modalities
+    training = training if config.clustering.tracks else training.without("track")
+    if config.data.cameras:
+        return training, modalities
+    if training.has_any("track"):  # two cameras may number their tracks alike
+        training = training.with_column("track", pa.array(training.tracks().astype(str)))
+    return training.without("camera"), modalities

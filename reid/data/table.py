@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cluster.base import InputError, numbered, require
-from reid.data.names import STRANGER, checked_text, files_of
+from cluster.base import InputError, numbered, paired_codes, require
+from reid.data.names import NO_TRACK, STRANGER, checked_text, files_of
 from reid.data.schema import FACTS, INFRARED, TABLE_COLUMNS, VISIBLE, modality_numbers
 
 MODALITY_NAMES = {
@@ -114,6 +114,16 @@ class Dataset:
             codes[strangers] = codes.max(initial=0) + 1 + np.arange(np.count_nonzero(strangers))
             codes[known] = numbered(codes[known])
         return codes
+
+    def tracks(self) -> NDArray[np.int64]:
+        """Number the tracks, which are the rows that share a camera and a track; -1 is none."""
+        track, camera = self.codes("track"), self.codes("camera")
+        if self.has_any("track"):
+            track[np.isin(self.column("track"), NO_TRACK)] = -1
+        return paired_codes(track, camera)
+
+    def with_column(self, name: str, values: pa.Array) -> "Dataset":
+        return replace(self, table=self.without(name).table.append_column(name, values))
 
     def files(self) -> list[Path]:
         return files_of(self.root, self.table["path"].to_pylist())

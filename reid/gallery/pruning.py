@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cluster.base import Floats, Ints, Mask, chunks, matmul, slices
+from cluster.base import Floats, Ints, Mask, chunks, matmul, paired_dots
 from reid.gallery.codebook import Products
 from reid.gallery.index import Index
 from reid.methods.qgm_br.settings import BlockConfig
@@ -93,7 +93,7 @@ class PrunedSearch:
         scores = table.codebook.score(expanded, wanted)
 
         def scored(count: int, owner: Ints, query: Ints, rows: Ints, cosines: Floats) -> Found:
-            by_block = _paired_dots(expanded, query, table.vectors, index.blocks_of(rows))
+            by_block = paired_dots(expanded, query, table.vectors, index.blocks_of(rows))
             return Found(
                 _by_owner(count, owner, rows, -1),
                 _by_owner(count, owner, blend(by_block, cosines), -np.inf),
@@ -161,14 +161,6 @@ class PrunedSearch:
             some, high = some[unsure], low[unsure]
             low = np.maximum(needed[unsure], scores.level(some, depth))
         return found
-
-
-def _paired_dots(left: Floats, of_left: Ints, right: Floats, of_right: Ints) -> Floats:
-    """Multiply the chosen rows pair by pair, gathering few at a time."""
-    dots = np.empty(len(of_left), np.float32)
-    for part in slices(len(dots), 256):
-        dots[part] = np.vecdot(left[of_left[part]], right[of_right[part]])
-    return dots
 
 
 def _by_owner(count: int, owner: Ints, values: np.ndarray, filler: float) -> np.ndarray:

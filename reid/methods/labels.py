@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from cluster.base import Floats, Ints
 from cluster.scale import Clustering
+from cluster.ties import Ties
+from cluster.tracks import Hints
 
 
 class Side(NamedTuple):
@@ -29,8 +31,16 @@ class Side(NamedTuple):
         return self.facts["camera"].to_numpy()
 
     @property
-    def person(self) -> Ints | None:
-        return self.facts["person"].to_numpy() if "person" in self.facts.column_names else None
+    def hints(self) -> Hints:
+        known = {name: self.facts[name].to_numpy() for name in self.facts.column_names}
+        if "person" in known:
+            known["name"] = known.pop("person")
+        return Hints.of(self.camera, **{k: v for k, v in known.items() if k in Hints._fields})
+
+    @property
+    def is_named(self) -> bool:
+        """Whether every image's person is known."""
+        return bool(self.hints.name.min() >= 0)
 
 
 class Matchable(NamedTuple):
@@ -70,7 +80,8 @@ class Clusters:
         representatives: (K,), the images that centre search chose.
         centroids: (K, dim).
         nodes: (K, dim), as the losses see them.
-        block: (K,). Until the modalities are matched, the person if known, else the cluster.
+        block: (K,). Until the modalities are matched, the cluster.
+        ties: Between the clusters.
         matchable: None once the sides are joined, as every worker is then sent a copy.
         recurrence: From 0, if people are seen too seldom to cluster, to 1.
     """
@@ -81,6 +92,7 @@ class Clusters:
     nodes: Floats
     proxies: Proxies
     block: Ints
+    ties: Ties
     matchable: Matchable | None
     recurrence: float
 

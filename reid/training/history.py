@@ -8,14 +8,14 @@ from reid.methods.labels import Labelling
 from reid.training.checkpoint import Checkpoint, EpochRecord
 
 
-def describe(labelling: Labelling, supervised: bool) -> EpochRecord:
+def describe(labelling: Labelling) -> EpochRecord:
     """Sum up an epoch's labels for history.parquet."""
     record = {"quality": labelling.quality}
     for modality, side in labelling.sides.items():
         in_company = int(side.sizes[side.sizes > 1].sum())
         record[f"{modality}_clusters"] = len(side.block)
         record[f"{modality}_outliers"] = len(side.found.labels) - in_company
-        if not supervised:
+        if side.found.k1:  # otherwise every image is named
             record[f"{modality}_k1"] = side.found.k1
             record[f"{modality}_eps"] = side.found.eps
             record[f"{modality}_recurrence"] = side.recurrence

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 import cluster
-from cluster.base import Floats, Ints, even_sample, unit_rows
+from cluster.base import Floats, Ints, even_sample, numbered, unit_rows
 from cluster.centres import centre
 from cluster.scale import Clustering, silhouette
 from cluster.shards import ShardRunner, one_shard
+from cluster.ties import Ties
 from cluster.wccn import SAMPLE
 from reid.config import TrainConfig
 from reid.data.cache import CachedImages
@@ -27,10 +28,12 @@ calls it together, and gets the labels of all the images."""
 
 def sides_of(images: Mapping[str, CachedImages], config: TrainConfig) -> dict[str, Side]:
     """Gather what labelling may know of each modality."""
-    coloured = config.clustering.colour and not config.supervised
+    sides = {m: Side(m, own.facts, paired=len(images) > 1) for m, own in images.items()}
     return {
-        modality: Side(modality, own.facts, own.colours if coloured else None, len(images) > 1)
-        for modality, own in images.items()
+        modality: side._replace(colours=images[modality].colours)
+        if config.clustering.colour and not side.is_named
+        else side
+        for modality, side in sides.items()
     }
 
 
@@ -57,13 +60,14 @@ def cluster_side(
     """Cluster one modality; or, if its people are known, take them as the clusters."""
     rows = unit_rows(embeddings)
     centred = centre(rows, side.camera) if config.clustering.centre else rows
-    if side.person is None:
-        found, recurrence = find_clusters(centred, side, config.clustering, last_k1, shards)
-        block = np.arange(found.labels.max() + 1)
-    else:
-        block, people = np.unique(side.person, return_inverse=True)
+    if side.is_named:
+        people = numbered(side.hints.name)
         found = Clustering(people, 0, 0.0, silhouette(centred, people))
+        ties = Ties.none(len(rows))._replace(name=side.hints.name).of_clusters(people)
         recurrence = 1.0
+    else:
+        found, ties, recurrence = find_clusters(centred, side, config.clustering, last_k1, shards)
+    block = np.arange(len(ties.name))
     chosen = cluster.representatives(centred, found.labels, shards=shards)
     nodes = centroids = cluster.centroids(rows, found.labels)
     if len(block) < len(rows):  # single images are their own nodes, so one array serves for both
@@ -71,7 +75,7 @@ def cluster_side(
     camera = side.camera if config.loss.by_camera else np.zeros_like(side.camera)
     proxies = split_by_camera(rows, found.labels, centroids, camera)
     matchable = _matchable(centred, found.labels, chosen, config)
-    return Clusters(found, chosen, centroids, nodes, proxies, block, matchable, recurrence)
+    return Clusters(found, chosen, centroids, nodes, proxies, block, ties, matchable, recurrence)
 
 
 def _matchable(centred: Floats, labels: Ints, chosen: Ints, config: TrainConfig) -> Matchable:
@@ -87,15 +91,25 @@ def join_sides(
 ) -> Labelling:
     """Give the clusters their blocks, and score the result."""
     start = time.perf_counter()
-    blocks = [side.block for side in sides.values()]
-    if len(sides) == 2 and not config.supervised:
+    first, last = (list(sides.values())[at] for at in (0, -1))
+    blocks = [first.block]
+    if len(sides) == 2:
+        blocks.append(len(first.block) + last.block)
+    ties = Ties(
+        np.concatenate([side.ties.name for side in sides.values()]),
+        np.hstack([own[side.ties.apart] for own, side in zip(blocks, sides.values(), strict=True)]),
+    )
+    if len(sides) == 2 and ties.name.min() < 0:
         # A single image would match mostly by chance, and training would then make that true.
-        entered = [side.sizes > 1 for side in sides.values()]
+        paired = np.intersect1d(first.ties.name, last.ties.name)
+        paired = paired[paired >= 0]
+        entered = [(s.sizes > 1) & ~np.isin(s.ties.name, paired) for s in sides.values()]
         views = [side.matchable for side in sides.values() if side.matchable]
         nodes = [view.nodes[mask] for view, mask in zip(views, entered, strict=True)]
         if config.clustering.wccn:
             nodes = whitened_nodes(nodes, views)
         blocks = match_into_blocks(nodes, entered, config.matching, shards)
+    blocks = np.split(ties.enforced(np.concatenate(blocks)), [len(first.block)])[: len(sides)]
     joined = {
         modality: replace(side, block=block, matchable=None)
         for (modality, side), block in zip(sides.items(), blocks, strict=True)

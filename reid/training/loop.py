@@ -66,7 +66,8 @@ class Loop:
         if len(images) == 1:
             network.keep_one_stem(*images)
         self.step = Step(config, network, images, workers)
-        count = sum(map(len, images.values()))
+        self.weights = {modality: side.weights for modality, side in images.items()}
+        count = sum(weights.sum() for weights in self.weights.values())
         self.steps = config.steps or math.ceil(count / (len(images) * config.batch.size))
 
     def run(self, report: Reporter, resume: Checkpoint | None = None) -> Checkpoint:
@@ -94,7 +95,7 @@ class Loop:
         start = time.perf_counter()
         config, device = self.config, self.network.device
         setup = EpochSetup.of(config, labelling, device)
-        sampler = PKSampler(labelling.sides, config.batch)
+        sampler = PKSampler(labelling.sides, config.batch, self.weights)
         rngs = [np.random.default_rng([config.seed, epoch, step]) for step in range(self.steps)]
         draws = [sampler.draw(rng) for rng in rngs]
         batches = {
@@ -133,7 +134,7 @@ class Loop:
         labelling = self.labeller(embeddings, last_k1)
         return labelling, {
             "epoch": len(history),
-            **describe(labelling, self.config.supervised),
+            **describe(labelling),
             "embed_seconds": embedded - start,
             "cluster_seconds": time.perf_counter() - embedded - labelling.matching_seconds,
             "match_seconds": labelling.matching_seconds,

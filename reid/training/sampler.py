@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cluster.base import Ints
+from cluster.base import Floats, Ints
 from reid.config import BatchConfig
 from reid.methods.labels import Clusters
 
@@ -13,14 +13,18 @@ class PKSampler:
     """A PK sampler: it draws a few blocks, and images of each from every modality.
 
     A block's odds are the square root of its size, as the smallest are mostly fragments. Outliers
-    are never drawn.
+    are never drawn. `weights` are `CachedImages`', by modality.
     """
 
-    def __init__(self, sides: Mapping[str, Clusters], config: BatchConfig) -> None:
+    def __init__(
+        self, sides: Mapping[str, Clusters], config: BatchConfig, weights: Mapping[str, Floats]
+    ) -> None:
         self._config = config
         self._blocks = 1 + max(side.block.max() for side in sides.values())
         everyone = np.concatenate([side.image_blocks for side in sides.values()])
-        self._odds = np.bincount(everyone[everyone >= 0], minlength=self._blocks) ** 0.5
+        weight = np.concatenate([weights[modality] for modality in sides])[everyone >= 0]
+        self._odds = np.bincount(everyone[everyone >= 0], weight, self._blocks) ** 0.5
+        self._weights = weights
         self._members = {}
         for modality, side in sides.items():
             images = np.flatnonzero(side.found.labels >= 0)
@@ -44,7 +48,13 @@ class PKSampler:
             chosen = np.resize(order[sizes[order] > 0], self._config.clusters)
             pools = [images[ends[block] - sizes[block] : ends[block]] for block in chosen]
             draws = [
-                np.resize(rng.choice(p, min(each, len(p)), replace=False), each) for p in pools
+                np.resize(_some(rng, pool, self._weights[modality][pool], each), each)
+                for pool in pools
             ]
             batch[modality] = np.stack(draws, axis=1).ravel()
         return batch
+
+
+def _some(rng: np.random.Generator, pool: Ints, weights: Floats, most: int) -> Ints:
+    odds = None if weights.min() == 1 else weights / weights.sum()
+    return rng.choice(pool, min(most, len(pool)), replace=False, p=odds)

@@ -76,7 +76,7 @@ def test_fewer_clusters_than_a_batch_wants(prepare, make_loop, counts):
     record = loop.run(ignore).history[-1]
     assert record["blocks"] == min(counts)
     assert (record["loss_ra"] > 0, record["loss_ma"] > 0) == (True, True)
-    sampler = PKSampler(loop.label([])[0].sides, BatchConfig(8, 4))
+    sampler = PKSampler(loop.label([])[0].sides, BatchConfig(8, 4), loop.weights)
     assert [len(rows) for rows in sampler.draw(np.random.default_rng(0)).values()] == [32, 32]
 
 

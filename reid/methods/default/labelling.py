@@ -1,21 +1,26 @@
 """What the default method adds to labelling. With its settings off, this is QGM-BR's DBSCAN."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 import cluster
 from cluster.base import Floats, Ints, directions, numbered, require, unit_rows
-from cluster.centres import centre
+from cluster.centres import centre, cluster_sums
 from cluster.recurrence import Recurrence
 from cluster.scale import MEAN_DISTANCE, TRUSTED_K1, Clustering, silhouette
 from cluster.shards import ShardRunner
+from cluster.ties import Ties
+from cluster.tracks import Tracks
 from cluster.wccn import Wccn
 from reid.config import ClusteringConfig
 from reid.methods.labels import Matchable, Proxies, Side
 
 # Two modalities share a person's images. Matching can join a split, but nothing undoes a merge.
 _PAIRED_K1 = 11
+_TRACKS_K1 = 6
+_MEAN_DISTANCES = MEAN_DISTANCE, 0.75  # for single images, and for tracks of two or more
 
 
 def find_clusters(
@@ -24,39 +29,56 @@ def find_clusters(
     settings: ClusteringConfig,
     last_k1: int | None,
     shards: ShardRunner,
-) -> tuple[Clustering, float]:
-    """Cluster one modality, and measure from 0 to 1 how far its people recur."""
-    described = _with_colours(centred, side, settings)
+) -> tuple[Clustering, Ties, float]:
+    """Cluster one modality's tracks, and measure from 0 to 1 how far its people recur.
 
-    def up_to(mean_distance: float) -> Clustering:
-        return cluster.best_clustering(
-            described,
+    Returns:
+        Each image's label, the ties between the clusters, and that measure.
+    """
+    tracks = Tracks.of(_with_colours(centred, side, settings), side.hints)
+    wccn = tracks.wccn if settings.wccn else None
+    rows = wccn(tracks.means) if wccn else tracks.means
+    frames = len(centred) / len(rows)
+
+    def up_to(share: float) -> Clustering:
+        found = cluster.best_clustering(
+            rows,
             k1=settings.k1,
             k2=settings.k2,
             eps=settings.eps,
-            min_samples=settings.min_samples,
-            mean_distance=mean_distance,
+            min_samples=math.ceil(settings.min_samples / frames),
+            mean_distance=share * float(np.interp(frames, (1, 2), _MEAN_DISTANCES)),
             near=last_k1,
-            trusted_k1=_PAIRED_K1 if side.paired else TRUSTED_K1,
-            wccn=settings.wccn,
-            camera=side.camera,
+            trusted_k1=max(_TRACKS_K1, (_PAIRED_K1 if side.paired else TRUSTED_K1) / frames),
+            distrust_higher=frames >= 2,  # a lone track scores 0, which favours merging
+            wccn=settings.wccn and not wccn,
+            camera=tracks.sensor,
             camera_penalty=settings.camera_penalty,
             hub_penalty=settings.hub_penalty,
+            ties=tracks.ties,
             shards=shards,
         )
+        require(
+            found.labels.max() >= 0,
+            f"All {len(centred)} {side.modality} images are outliers, leaving nothing to train on. "
+            f"Lower clustering.min_samples (now {settings.min_samples}) or raise clustering.eps "
+            f"(now {found.eps}).",
+        )
+        return found
 
-    found = up_to(MEAN_DISTANCE)
-    require(
-        found.labels.max() >= 0,
-        f"All {len(centred)} {side.modality} images are outliers, leaving nothing to train on. "
-        f"Lower clustering.min_samples (now {settings.min_samples}) or raise clustering.eps "
-        f"(now {found.eps}).",
-    )
-    recurrence = 1.0 if settings.eps else Recurrence(centred).overall(found.labels)
-    if recurrence < 1:  # the less people recur, the more alike two clusters must be to merge
-        found = up_to(MEAN_DISTANCE * recurrence**0.5)
+    found = up_to(1)
+    recurrence = returning = 1.0
+    if not settings.eps:
+        recurrence = returning = Recurrence(centred).overall(found.labels[tracks.of_row])
+        if frames > 1:
+            means = directions(cluster_sums(centred, tracks.of_row)[0])
+            returning = Recurrence(means).overall(found.labels)
+    if returning < 1:  # the less people recur, the more alike two clusters must be to merge
+        found = up_to(returning**0.5)
+    labels = found.labels[tracks.of_row]
     # Quality is the network's alone, so the colours have no part in it.
-    return found._replace(silhouette=silhouette(centred, found.labels)), recurrence
+    by_image = found._replace(labels=labels, silhouette=silhouette(centred, labels))
+    return by_image, tracks.ties.of_clusters(found.labels), recurrence
 
 
 def _with_colours(centred: Floats, side: Side, settings: ClusteringConfig) -> Floats:

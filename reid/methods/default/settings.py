@@ -17,6 +17,8 @@ class Clustering(Settings):
     """The weight of an image's colour histogram, beside its embedding's 1."""
     wccn: bool = ours(True, off=False)
     """Cluster and match after within-class covariance normalisation."""
+    tracks: bool = ours(True, off=False)
+    """Where the data has tracks, cluster those instead of single images."""
 
 
 @dataclass

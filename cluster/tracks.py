@@ -1,0 +1,114 @@
+"""Tracks as free supervision: one track is one person, and two at one moment are two."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cluster.base import Floats, Ints, directions, even_sample, numbered, paired_codes, paired_dots
+from cluster.centres import cluster_sums
+from cluster.labels import outliers_apart
+from cluster.recurrence import strangers
+from cluster.ties import Ties, sole_name
+from cluster.wccn import SAMPLE, Wccn
+
+_SPLICED_BELOW = 0.4  # of the way from strangers' cosine to that of a typical track's two halves
+_MOST_IN_VIEW = 64
+
+
+class Hints(NamedTuple):
+    """What is known of each row, as numbers from 0; -1 where it is not.
+
+    Attributes:
+        sensor: A camera in one modality.
+        moment: The place of its time among all the times.
+        name: Its person.
+    """
+
+    sensor: Ints
+    track: Ints
+    moment: Ints
+    name: Ints
+
+    @classmethod
+    def of(cls, sensor: Ints, **known: Ints) -> Self:
+        return cls(sensor, **dict.fromkeys(cls._fields[1:], np.full(len(sensor), -1)) | known)
+
+    def take(self, rows: Ints | np.ndarray) -> Self:
+        return self._make(column[rows] for column in self)
+
+
+class Tracks(NamedTuple):
+    """Rows pooled by track. A row with no track is one by itself.
+
+    Attributes:
+        of_row: Each row's track. One in which the tracker changed person counts as two.
+        means: (tracks, dim), unit length; likewise `sensor`.
+        wccn: Turns down how the rows of one track differ. None if too few tracks have several.
+    """
+
+    of_row: Ints
+    means: Floats
+    sensor: Ints
+    ties: Ties
+    wccn: Wccn | None
+
+    @classmethod
+    def of(cls, rows: Floats, hints: Hints) -> Self:
+        """Pool unit rows, from which their sensors' means have been taken."""
+        if hints.track.max(initial=-1) < 0:
+            ties = Ties.none(len(rows))._replace(name=hints.name)
+            return cls(np.arange(len(rows)), rows, hints.sensor, ties, None)
+        piece = _unspliced(rows, numbered(outliers_apart(hints.track)))
+        name = np.where(hints.name < 0, sole_name(piece, hints.name), hints.name)
+        # Numbered by their first rows, so that the tracks' own numbers decide nothing.
+        piece = paired_codes(piece, name)
+        _, first = np.unique(piece, return_index=True)
+        piece, first = numbered(first)[piece], np.sort(first)
+        sums, sizes = cluster_sums(rows, piece)
+        means = directions(sums)
+        shared = np.flatnonzero(sizes[piece] > 1)
+        sample = even_sample(rows, SAMPLE, shared)
+        wccn = Wccn.of(rows[sample], means[piece[sample]]) if len(shared) >= SAMPLE // 8 else None
+        ties = Ties(name[first], _simultaneous(piece, first, hints))
+        return cls(piece, means, hints.sensor[first], ties, wccn)
+
+
+def _unspliced(rows: Floats, track: Ints) -> Ints:
+    """Cut each track in two by 2-means, and keep the cut if the halves are like strangers."""
+    everyone = np.arange(len(rows))
+
+    def farthest(centres: Floats, of_row: Ints) -> Ints:
+        order = np.lexsort((paired_dots(rows, everyone, centres, of_row), track))
+        return order[np.unique(track[order], return_index=True)[1]][track]
+
+    odd = farthest(cluster_sums(rows, track)[0], track)
+    to_odd = paired_dots(rows, everyone, rows, odd)
+    is_odd = to_odd > paired_dots(rows, everyone, rows, farthest(rows, odd))
+    halves, half = np.unique(2 * track + is_odd, return_inverse=True)
+    sums, sizes = cluster_sums(rows, half)
+    cut = np.flatnonzero(np.diff(halves // 2) == 0)  # first halves that have a second
+    between = paired_dots(sums, cut, sums, cut + 1) / (sizes[cut] * sizes[cut + 1])
+    middle, spread = strangers(rows)
+    lead = np.median(between) - middle if len(cut) else 0
+    if lead < spread / 2:  # these embeddings cannot tell
+        return track
+    spliced = halves[cut[between < middle + _SPLICED_BELOW * lead]] // 2
+    return numbered(2 * track + (is_odd & np.isin(track, spliced)))
+
+
+def _simultaneous(piece: Ints, first: Ints, hints: Hints) -> Ints:
+    """Find (2, pairs) of pieces of different tracks that one sensor saw at once."""
+    timed = (hints.moment >= 0) & (hints.track >= 0)
+    # Each sensor gets an age of its own, so that two sensors' times never meet.
+    moment = (hints.moment + (hints.moment.max() + 1) * hints.sensor.astype(np.int64))[timed]
+    start, end = np.full(len(first), np.iinfo(np.int64).max), np.full(len(first), -1)
+    np.minimum.at(start, piece[timed], moment)
+    np.maximum.at(end, piece[timed], moment)
+    order = np.argsort(start, kind="stable")[: np.count_nonzero(end >= 0)]
+    track = hints.track[first]
+    pairs = []
+    for step in range(1, _MOST_IN_VIEW):
+        early, late = order[:-step], order[step:]
+        overlap = (start[late] < end[early]) & (start[early] < end[late])
+        pairs.append(np.stack([early, late])[:, overlap & (track[early] != track[late])])
+    return np.hstack(pairs)
