@@ -26,12 +26,12 @@ install: $(INSTALLED)
 
 # Move to the latest releases that pyproject.toml allows.
 constraints: | $(BIN)/python$(VERSION)
-	$(BIN)/pip install --upgrade --upgrade-strategy eager --editable ".[dev]"
+	$(BIN)/pip install --upgrade --upgrade-strategy eager --editable ".[detect,dev]"
 	{ head -1 constraints.txt && $(BIN)/pip freeze --exclude-editable; } > .venv/constraints.txt
 	mv .venv/constraints.txt constraints.txt
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python$(VERSION)
-	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --constraint constraints.txt --editable ".[detect,dev]"
 	touch $@
 
 $(BIN)/python$(VERSION):

@@ -7,3 +7,4 @@ from .models.embedder import Embedder as Embedder
 from .ranking.api import distances as distances
 from .ranking.api import rank as rank
 from .training.frozen import fit_anfi as fit_anfi
+from .video.crops import crops as crops

@@ -21,7 +21,7 @@ class DataConfig(Settings):
     variant: str | None = None
     """RegDB's trial, RGBNT201's spectrum, or CUHK03-NP's boxes."""
     modality: str | None = choice(None, "visible", "infrared")
-    """Train on this one alone. Visible-only benchmarks need not say so."""
+    """Train on this one alone. A benchmark or a table that has only one need not say so."""
     cameras: bool = True
     """Whether to use camera numbers where the data has them."""
 

@@ -12,7 +12,8 @@ def test_the_constraints_pin_every_dependency_within_its_bounds():
     lines = (ROOT / "constraints.txt").read_text().splitlines()
     pins = dict(line.split("==") for line in lines if not line.startswith("#"))  # so no URLs
     pins = {canonicalize_name(name): version for name, version in pins.items()}
-    for need in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
+    extras = project["optional-dependencies"]
+    for need in map(Requirement, project["dependencies"] + extras["detect"] + extras["dev"]):
         assert need.specifier, need
         assert pins[canonicalize_name(need.name)] in need.specifier
     assert project["requires-python"] == f">={(ROOT / '.python-version').read_text().strip()}"

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from cluster.base import require
-from reid.cli import gallery, searching
+from reid.cli import cropping, gallery, searching
 from reid.cli.options import DATA, MODEL, AsJson, RankerConfig, Variant
 from reid.cli.parsing import App
 from reid.ranking.registry import RANKERS, RankerSettings
@@ -233,6 +233,7 @@ def export(
         console.print_result({"output": str(output.absolute())}, "Wrote {output}", as_json)
 
 
+app.command()(cropping.crops)
 app.add_typer(gallery.app, name="gallery")
 app.command()(searching.search)
 app.command()(searching.serve)

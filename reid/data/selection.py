@@ -15,6 +15,8 @@ def training_rows(dataset: Dataset, config: TrainConfig) -> tuple[Dataset, tuple
     source = config.data.root or dataset.root
     require(len(training), f"{source} has no image whose split is train.")
     only = config.data.modality or (VISIBLE if dataset.layout in SINGLE_MODALITY_LAYOUTS else None)
+    if dataset.layout == "table" and len(listed := set(training.column("modality"))) == 1:
+        only = only or listed.pop()  # its rows say so; among folders, one may just be misnamed
     modalities = (only,) if only else MODALITIES
     for modality in modalities:
         (other,) = set(MODALITIES) - {modality}

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.base import Floats, Ints, unit_rows
+from cluster.base import Floats, Ints, directions, unit_rows
+from cluster.centres import cluster_sums
 from reid.data.table import Dataset
 from reid.evaluation import protocols
 from reid.evaluation.metrics import RANKS, Identities, Scores, score_slices
-from reid.evaluation.protocols import Setting, Trial
+from reid.evaluation.protocols import POOLED, Setting, Trial
 from reid.progress import Progress, silent
 from reid.ranking.api import distance_slices
 from reid.ranking.inputs import Images
@@ -46,10 +47,14 @@ class Bench:
         self.embeddings = unit_rows(embeddings)
         self.person, self._modality = test.codes("person"), test.codes("modality")
         self._camera = protocols.cameras(test)
+        self._passes = protocols.passes(test)
         self._blocks: dict[bytes, Ints] = {}
 
     def identities(self, trial: Trial, protocol: str) -> Identities:
         people = self.person[trial.query], self.person[trial.gallery]
+        if protocol in ("track", POOLED):
+            tracks = self._passes[trial.query], self._passes[trial.gallery]
+            return Identities.of(tuple(map(len, trial)), people, tracks, "track")
         return Identities.of(tuple(map(len, trial)), people, self._cameras(trial), protocol)
 
     def arguments(self, trial: Trial) -> dict[str, Any]:
@@ -66,9 +71,13 @@ class Bench:
     def score(self, trial: Trial, protocol: str, ranker: str, **settings: object) -> Scores:
         """Score one trial. A gallery's blocks are found once, by whichever ranker wants them."""
         check_settings(ranker, settings)
-        images = Images.checked(**self.arguments(trial))
+        arguments = self.arguments(trial)
+        if protocol == POOLED:
+            means = directions(cluster_sums(self.embeddings, self._passes)[0])
+            arguments["query"], arguments["gallery"] = (means[self._passes[own]] for own in trial)
+        images = Images.checked(**arguments)
         order = np.argsort(trial.gallery)
-        key = trial.gallery[order].tobytes()
+        key = trial.gallery[order].tobytes() + bytes(protocol == POOLED)
         if key in self._blocks:
             images.gallery.block = self._blocks[key][np.argsort(order)]
         matrix = distance_slices(images, ranker, settings)

@@ -23,6 +23,7 @@ class _Rule(NamedTuple):
 PROTOCOLS = {
     "sysu": _Rule(same_room=True, same_camera=False, unique=True),
     "market": _Rule(same_room=False, same_camera=True, unique=False),
+    "track": _Rule(same_room=False, same_camera=True, unique=False),  # given tracks as cameras
     "llcm": _Rule(same_room=False, same_camera=True, unique=True),
     "plain": _Rule(same_room=False, same_camera=False, unique=False),
 }

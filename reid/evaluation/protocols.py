@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cluster.base import InputError, Ints, require
+from cluster.base import InputError, Ints, paired_codes, require
+from cluster.labels import outliers_apart
 from reid.data.names import STRANGER
 from reid.data.schema import INFRARED, MODALITIES, VISIBLE
 from reid.data.table import Dataset
 
 TRIALS = 10
+POOLED = "pooled"
+"""The `track` protocol, on each track's mean embedding."""
 _SYSU_CAMERAS = {"all": (1, 2, 4, 5), "indoor": (1, 2)}
 _DIRECTIONS = ((INFRARED, VISIBLE), (VISIBLE, INFRARED))
 
@@ -52,6 +55,10 @@ def settings(test: Dataset, official_draw: Path | None = None) -> list[Setting]:
         found = list(_sysu(test, official_draw))
     else:
         found = list({"llcm": _llcm, "rgbnt201": _rgbnt201}.get(test.layout, _fixed)(test))
+    if test.has_any("track"):
+        first = np.unique(passes(test), return_index=True)[1]
+        if np.bincount(test.codes("person")[first]).max() > 1:
+            found.append(Setting("tracks", POOLED, [Trial(first, first)]))
     found = [one for one in found if all(len(part) for trial in one.trials for part in trial)]
     require(found, f"The test images in {test.root} leave the queries or the gallery empty.")
     return found
@@ -62,6 +69,11 @@ def cameras(test: Dataset) -> Ints | None:
     if not test.has_any("camera"):
         return None
     return test.column("camera") if test.layout == "sysu" else test.codes("camera")
+
+
+def passes(test: Dataset) -> Ints:
+    """Number the tracks. An image with none is its own, and one with two people counts as two."""
+    return paired_codes(outliers_apart(test.tracks()), test.codes("person"))
 
 
 def _require_all(test: Dataset, column: str, advice: str) -> None:
@@ -162,7 +174,7 @@ def _fixed(test: Dataset) -> Iterator[Setting]:
         # One camera name may cover both sensors, so nothing is excluded across modalities.
         for source, target in _DIRECTIONS:
             trial = Trial(_rows(test, "modality", source), _rows(test, "modality", target))
-            yield Setting(f"{source}-to-{target}", "plain", [trial])
+            yield Setting(f"{source}-to-{target}", _by_track(test), [trial])
     else:
         protocol = _by_camera(test)
         everything = np.arange(len(test))
@@ -175,7 +187,13 @@ def _fixed(test: Dataset) -> Iterator[Setting]:
 def _by_camera(test: Dataset) -> str:
     """The protocol that leaves out a query's matches under its own camera, if there are cameras."""
     _require_all(test, "camera", "Fill it in: matches under a query's own camera do not count.")
-    return "market" if test.has("camera") else "plain"
+    by_camera = test.has("camera") and (test.codes("camera").any() or not test.has_any("track"))
+    return "market" if by_camera else _by_track(test)
+
+
+def _by_track(test: Dataset) -> str:
+    """The protocol that leaves out a query's own pass, if there are tracks."""
+    return "track" if test.has_any("track") else "plain"
 
 
 def one_shot(test: Dataset, setting: Setting) -> Setting:

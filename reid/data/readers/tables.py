@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -38,6 +39,16 @@ def read_table(file: Path) -> Dataset:
     return replace(Dataset.of(file.parent, rows.values(), "table"), row_numbers=numbers)
 
 
+def csv_cells(file: Path) -> list[Sequence[Any]]:
+    """Return a table's header and rows as they stand."""
+    try:
+        lines = list(_csv_lines(file))
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise InputError(f"Cannot read {file} as a UTF-8 table: {error}") from error
+    require(lines, f"{file} has no header with a path column.")
+    return [cells for _, cells in lines]
+
+
 def warn_of_ignored(file: Path, columns: Iterable[str], read: Sequence[str]) -> None:
     if ignored := [name for name in columns if name and name not in (*read, "embedding")]:
         logger.warning(
@@ -49,7 +60,7 @@ def warn_of_ignored(file: Path, columns: Iterable[str], read: Sequence[str]) -> 
 def _no_table(file: Path) -> str:
     return (
         f"{file} is neither a folder nor a table. Name a folder with crops of people under "
-        "visible/ and infrared/, or a table that lists them; videos and archives are not read."
+        "visible/ and infrared/, or a table that lists them. For a video, first run `reid crops`."
     )
 
 

@@ -1,0 +1,1 @@
+"""From video to tracks, crops and an image table."""
