@@ -16,6 +16,7 @@ from cluster.base import Floats, Ints, Mask, even_sample, normalised, numbered, 
 from cluster.centres import cluster_sums, mean_cosines
 from cluster.labels import outliers_apart
 from cluster.neighbours import nearest
+from cluster.recurrence import strangers
 from cluster.shortlist import Neighbours
 
 _ALL_PAIRS_UP_TO = 200_000
@@ -25,6 +26,7 @@ _ROUNDS = 6
 _MIN_GAIN = 0.1  # rounds end once one joins less than this share of the clusters
 _DOUBTFUL_SHARE = 0.06
 _CHANCE_ROWS = 4
+_SURELY_KNOWN = 7  # deviations of strangers' cosines
 _SELDOM, _HARDLY_EVER = 0.25, 0.01
 
 
@@ -78,7 +80,11 @@ def _stranger_ceilings(rows: Floats, *expected: float) -> list[float]:
     ranked = torch.from_numpy(cosines).topk(2048).values.numpy()
     near, far = (1 - ranked[:, [255, 2047]].T).clip(1e-6)
     powers = np.log(256 / np.array(expected)) / np.log(8)
-    return [float(1 - np.median(near * (near / far) ** power)) for power in powers]
+    ceilings = [float(1 - np.median(near * (near / far) ** power)) for power in powers]
+    middle, spread = strangers(rows)
+    if (nearest_stranger := 1 - np.median(near)) > middle + _SURELY_KNOWN * spread:
+        return [(middle + nearest_stranger) / 2] * len(expected)  # it is a near-duplicate instead
+    return ceilings
 
 
 def _move_misfits(

@@ -22,19 +22,38 @@ class Hints(NamedTuple):
         sensor: A camera in one modality.
         moment: The place of its time among all the times.
         name: Its person.
+        refusals: (2, pairs) of a row and a name that it is not.
     """
 
     sensor: Ints
     track: Ints
     moment: Ints
     name: Ints
+    refusals: Ints = np.empty((2, 0), np.int64)
 
     @classmethod
     def of(cls, sensor: Ints, **known: Ints) -> Self:
-        return cls(sensor, **dict.fromkeys(cls._fields[1:], np.full(len(sensor), -1)) | known)
+        return cls(sensor, **dict.fromkeys(cls._fields[1:-1], np.full(len(sensor), -1)) | known)
 
-    def take(self, rows: Ints | np.ndarray) -> Self:
-        return self._make(column[rows] for column in self)
+    def take(self, rows: Ints) -> Self:
+        """Keep these rows, in this order."""
+        place = np.full(len(self.name), -1)
+        place[rows] = np.arange(len(rows))
+        refusals = np.stack([place[self.refusals[0]], self.refusals[1]])
+        return self._make([*(column[rows] for column in self[:-1]), refusals[:, refusals[0] >= 0]])
+
+    @property
+    def has_tracks(self) -> bool:
+        return bool(self.track.max(initial=-1) >= 0)
+
+    @property
+    def ties(self) -> Ties:
+        """Those that the names and refusals make. A row's own name overrules its refusals."""
+        row, name = self.refusals
+        bearer = np.full(max(self.name.max(initial=0), name.max(initial=0)) + 2, -1)
+        bearer[self.name] = np.arange(len(self.name))
+        kept = (bearer[name] >= 0) & (self.name[row] < 0)
+        return Ties(self.name, np.stack([row, bearer[name]])[:, kept])
 
 
 class Tracks(NamedTuple):
@@ -55,9 +74,8 @@ class Tracks(NamedTuple):
     @classmethod
     def of(cls, rows: Floats, hints: Hints) -> Self:
         """Pool unit rows, from which their sensors' means have been taken."""
-        if hints.track.max(initial=-1) < 0:
-            ties = Ties.none(len(rows))._replace(name=hints.name)
-            return cls(np.arange(len(rows)), rows, hints.sensor, ties, None)
+        if not hints.has_tracks:
+            return cls(np.arange(len(rows)), rows, hints.sensor, hints.ties, None)
         piece = _unspliced(rows, numbered(outliers_apart(hints.track)))
         name = np.where(hints.name < 0, sole_name(piece, hints.name), hints.name)
         # Numbered by their first rows, so that the tracks' own numbers decide nothing.
@@ -69,7 +87,8 @@ class Tracks(NamedTuple):
         shared = np.flatnonzero(sizes[piece] > 1)
         sample = even_sample(rows, SAMPLE, shared)
         wccn = Wccn.of(rows[sample], means[piece[sample]]) if len(shared) >= SAMPLE // 8 else None
-        ties = Ties(name[first], _simultaneous(piece, first, hints))
+        apart = np.hstack([_simultaneous(piece, first, hints), piece[hints.ties.apart]])
+        ties = Ties(name[first], apart[:, apart[0] != apart[1]])
         return cls(piece, means, hints.sensor[first], ties, wccn)
 
 

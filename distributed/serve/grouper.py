@@ -7,6 +7,7 @@ from pathlib import Path
 import ray
 
 from cluster.base import Ints
+from cluster.tracks import Hints
 from distributed.machines import pinned, serving_settings, this_machine
 from distributed.ray_compat import Handle
 from reid.gallery.background import group_stored
@@ -20,8 +21,8 @@ class _Grouper:
     def __init__(self) -> None:
         os.nice(_NICENESS)
 
-    def group(self, folder: Path, rows: Ints, sensor: Ints) -> Grouping | None:
-        return group_stored(folder, rows, sensor)
+    def group(self, folder: Path, rows: Ints, hints: Hints) -> Grouping | None:
+        return group_stored(folder, rows, hints)
 
 
 class ActorGrouper:
@@ -33,5 +34,5 @@ class ActorGrouper:
         options = pinned(this_machine()) | {"runtime_env": {"env_vars": variables}}
         return _Grouper.options(**options).remote()  # type: ignore[attr-defined]
 
-    def __call__(self, folder: Path, rows: Ints, sensor: Ints) -> Grouping | None:
-        return ray.get(self._actor.group.remote(folder, rows, sensor))
+    def __call__(self, folder: Path, rows: Ints, hints: Hints) -> Grouping | None:
+        return ray.get(self._actor.group.remote(folder, rows, hints))

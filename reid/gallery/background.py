@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from cluster.base import Ints
+from cluster.tracks import Hints
 from reid.gallery.disk import require_room
 from reid.gallery.index import Index
 from reid.gallery.regrouping import Grouping, regroup
@@ -12,13 +13,13 @@ from reid.gallery.shard import free
 from reid.gallery.state import SPARE_CELLS, State
 from reid.gallery.store import Store
 
-type Grouper = Callable[[Path, Ints, Ints], Grouping | None]
+type Grouper = Callable[[Path, Ints, Hints], Grouping | None]
 """Calls `group_stored`, perhaps in another process."""
 
 
-def group_stored(folder: Path, rows: Ints, sensor: Ints) -> Grouping | None:
+def group_stored(folder: Path, rows: Ints, hints: Hints) -> Grouping | None:
     with closing(Store(folder)) as store:
-        return regroup(store, rows, sensor)
+        return regroup(store, rows, hints)
 
 
 def regroup_if_due(state: State, grouper: Grouper) -> bool:
@@ -32,10 +33,10 @@ def regroup_if_due(state: State, grouper: Grouper) -> bool:
             return False
         require_room(state.folder)
         rows = state.catalogue.rows()
-        sensor = state.catalogue.sensors(rows)
+        hints = state.catalogue.hints(rows)
         generation, changes = state.generation, state.settings.changes
     try:
-        grouping = grouper(state.folder, rows, sensor)
+        grouping = grouper(state.folder, rows, hints)
         return grouping is not None and _swap_in(state, grouping, generation, changes)
     except Exception:
         with state.reading():

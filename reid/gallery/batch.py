@@ -11,13 +11,28 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from cluster.base import Floats, Ints, require, unit_rows
-from reid.data.names import checked_text
+from reid.data.names import checked_name, checked_text
 from reid.data.schema import FACTS, SCHEMA, TIME
 
 type Ids = Iterable[str | int]
 
+NOTES = {
+    "person_id": pa.string(),  # the person whom an operator confirmed
+    "detached": pa.string(),  # the ids of people whom it does not show, with spaces between
+    "likely": pa.string(),  # the watched person whom its track matched
+    "event": pa.float64(),  # the number of the event that this raised, and its confidence
+    "confidence": pa.float64(),
+}
+"""What a gallery notes on a record. None tells anything of a person, so erasing only drops them."""
+
 COLUMNS = pa.schema(
-    [("id", pa.string()), *SCHEMA, ("thumbnail", pa.large_binary()), ("added", TIME.arrow)]
+    [
+        ("id", pa.string()),
+        *SCHEMA,
+        ("thumbnail", pa.large_binary()),
+        ("added", TIME.arrow),
+        *NOTES.items(),
+    ]
 )
 """`added` is when the gallery first took a record."""
 
@@ -40,6 +55,8 @@ class Batch:
             **{fact.plural: fact.kind.check for fact in FACTS},
             "thumbnails": _checked_thumbnail,
             "added": TIME.check,
+            "person_ids": checked_name,
+            "detached": checked_text,
         }
         for name in given:
             require(name in checks, f"A record has no {name}; it has {', '.join(checks)}.")
@@ -52,7 +69,9 @@ class Batch:
                 checked = [check(value, name) for value in values]
             require(len(checked) == count, f"There are {count} ids and {len(checked)} {name}.")
             columns.append(checked)
-        columns[-1] = np.fmin(np.array(columns[-1], float), time.time())
+        added = COLUMNS.names.index("added")
+        columns[added] = np.fmin(np.array(columns[added], float), time.time())
+        columns += [pa.nulls(count, kind) for kind in COLUMNS.types[len(columns) :]]
         return cls(pa.table(columns, schema=COLUMNS), rows)
 
     def __len__(self) -> int:
@@ -71,6 +90,9 @@ class Batch:
         field = COLUMNS.field(name)
         column = pa.array(values, field.type)
         return replace(self, table=self.table.set_column(COLUMNS.names.index(name), field, column))
+
+    def with_records(self, records: list[dict[str, Any]]) -> Self:
+        return replace(self, table=pa.Table.from_pylist(records, COLUMNS))
 
     def take(self, places: Ints) -> Self:
         return replace(self, table=self.table.take(places), embeddings=self.embeddings[places])

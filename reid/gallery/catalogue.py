@@ -2,16 +2,18 @@
 
 import copy
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from cluster.base import Ints, Mask, numbered, require
+from cluster.base import Ints, Mask, numbered, paired_codes, require
+from cluster.tracks import Hints
 from reid.data.schema import FACTS, MODALITIES
 from reid.data.times import seconds
-from reid.gallery.records import RECORD_FACTS
+from reid.gallery.batch import NOTES
+from reid.gallery.census import Census
 from reid.ranking.inputs import sensors
 
 type Where = Mapping[str, object]
@@ -41,18 +43,23 @@ class Catalogue:
 
     Attributes:
         oldest: No later than any record was added.
+        version: Rises with every change.
     """
 
     def __init__(self, listing: Iterable[tuple[Ints, Ints, pa.Table]], size: int) -> None:
         self.row_of: dict[str, int] = {}
         self.size = size
         self.oldest = np.inf
+        self.version = 0
+        self._census: tuple[int, Census] | None = None
+        kinds = {fact.name: fact.kind.arrow for fact in FACTS} | NOTES
         self._vocabularies = {
-            fact.name: _Vocabulary(MODALITIES if fact.name == "modality" else [None])
-            for fact in FACTS
-            if fact.kind.arrow == pa.string()
+            name: _Vocabulary(MODALITIES if name == "modality" else [None])
+            for name, kind in kinds.items()
+            if kind == pa.string()
         }
-        types = {fact.name: "i4" if fact.name in self._vocabularies else "f8" for fact in FACTS}
+        self._vocabularies["likely"] = self._vocabularies["person_id"]
+        types = {name: "i4" if name in self._vocabularies else "f8" for name in kinds}
         types |= {"id": "O", "added": "f8", "live": "?", "cell": "i8"}
         self._columns = {name: np.zeros(size, kind) for name, kind in types.items()}
         for chunk in listing:
@@ -76,6 +83,7 @@ class Catalogue:
 
     def set_cells(self, rows: Ints, cells: Ints) -> None:
         """Place these rows, and no others."""
+        self.version += 1
         self.cell[:] = -1
         self.cell[rows] = cells
 
@@ -86,6 +94,7 @@ class Catalogue:
         return np.flatnonzero(self.live & (self.cell >= 0))
 
     def add(self, rows: Ints, cells: Ints, table: pa.Table) -> None:
+        self.version += 1
         self.size = max(self.size, int(rows[-1]) + 1)
         if self.size > len(self.live):
             for name, column in self._columns.items():
@@ -93,7 +102,10 @@ class Catalogue:
                 self._columns[name] = np.concatenate([column, more])
         for name in self._columns.keys() & table.column_names:
             if vocabulary := self._vocabularies.get(name):
-                self._columns[name][rows] = vocabulary.encode(table[name].to_pylist())
+                is_empty = table[name].null_count == len(rows)
+                self._columns[name][rows] = (
+                    0 if is_empty else vocabulary.encode(table[name].to_pylist())
+                )
             else:
                 self._columns[name][rows] = table[name].to_numpy()
         self.row_of.update(zip(self._columns["id"][rows], rows.tolist(), strict=True))
@@ -102,6 +114,7 @@ class Catalogue:
         self.oldest = min(self.oldest, self._columns["added"][rows].min())
 
     def remove(self, rows: Ints) -> None:
+        self.version += 1
         for name in self._columns["id"][rows]:
             del self.row_of[name]
         self.live[rows] = False
@@ -126,8 +139,80 @@ class Catalogue:
         added = self._columns["added"]
         return np.array([np.nan if row is None else added[row] for row in map(self.row, ids)])
 
-    def named(self, person: str | None) -> Mask:
-        return self.live & self._among("person", [person] if person else [])
+    def column(self, name: str) -> np.ndarray:
+        """Text is held as *codes*, where 0 is none."""
+        return self._columns[name]
+
+    def having(self, name: str) -> Ints:
+        """Return the live rows that have some text in a column."""
+        if len(self._vocabularies[name].values) == 1:
+            return np.empty(0, np.int64)
+        return np.flatnonzero(self.live & (self._columns[name] > 0))
+
+    def census(self) -> Census:
+        if not self._census or self._census[0] != self.version:
+            rows, columns = self.having("person_id"), self._columns
+            ids, names = (self._vocabularies[name].values for name in ("person_id", "person"))
+            census = Census(rows, columns["person_id"][rows], ids, names, columns["person"])
+            self._census = self.version, census
+        return self._census[1]
+
+    def owners(self, block: Ints) -> Ints:
+        """Given each cell's block, return the code of each block's person, or 0."""
+        rows = self.having("person_id")
+        rows = rows[self.cell[rows] >= 0]
+        owners = np.zeros(len(block), np.int64)
+        owners[block[self.cell[rows]]] = self._columns["person_id"][rows]
+        return owners
+
+    def refusals(self, rows: Ints) -> Ints:
+        """Return (2, pairs): a row, and the code of a person whom it was detached from."""
+        rows = rows[self._columns["detached"][rows] > 0]
+        codes = self._vocabularies["person_id"].numbers
+        listed = zip(rows.tolist(), self.values("detached", rows), strict=True)
+        pairs = [(row, codes[one]) for row, ids in listed for one in ids.split() if one in codes]
+        return np.array(pairs, np.int64).reshape(-1, 2).T
+
+    def tracks(self, rows: Ints) -> Ints:
+        """Return a number for each row's camera and track; -1 if it has no track."""
+        track, camera = (self._columns[name][rows].astype(np.int64) for name in ("track", "camera"))
+        return np.where(track > 0, (track << 32) + camera, -1)
+
+    def in_tracks(self, rows: Ints) -> Ints:
+        """Return the live rows of these rows' tracks."""
+        others = np.flatnonzero(
+            np.isin(self._columns["track"], self._columns["track"][rows], kind="table") & self.live
+        )
+        tracks = self.tracks(others)
+        return others[(tracks >= 0) & np.isin(tracks, self.tracks(rows))]
+
+    def by_track(self, wanted: Collection[Any]) -> dict[object, list[int]]:
+        """Find the live rows of some pairs of a camera and a track, among others."""
+        rows = np.flatnonzero(self.live & self._among("track", [track for _, track in wanted]))
+        found: dict[object, list[int]] = {}
+        for row, *key in zip(
+            rows.tolist(), self.values("camera", rows), self.values("track", rows), strict=True
+        ):
+            found.setdefault(tuple(key), []).append(row)
+        return found
+
+    def hints(self, rows: Ints) -> Hints:
+        """Return what is known of ascending rows, for grouping them."""
+        columns = {
+            name: self._columns[name][rows] for name in ("time", "camera", "person_id", "detached")
+        }
+        is_timed = ~np.isnan(columns["time"]) & (columns["camera"] > 0)
+        moment = np.full(len(rows), -1)
+        moment[is_timed] = numbered(columns["time"][is_timed])
+        refusals = self.refusals(rows)
+        refusals[0] = np.searchsorted(rows, refusals[0])
+        # A detached row is no longer known to be the same person as the rest of its track.
+        track = self.tracks(rows)
+        track[track >= 0] = numbered(track[track >= 0])
+        name = np.where(columns["person_id"] > 0, columns["person_id"], -1)
+        return Hints(
+            self.sensors(rows), paired_codes(track, columns["detached"]), moment, name, refusals
+        )
 
     def added_before(self, moment: float) -> Ints:
         added = self._columns["added"]
@@ -142,18 +227,17 @@ class Catalogue:
         return sensors(self.codes("camera", rows), self.codes("modality", rows))
 
     def values(self, name: str, rows: Ints) -> list[Any]:
-        stored = self._columns[name][rows].tolist()
-        if vocabulary := self._vocabularies.get(name):
-            return [vocabulary.values[number] for number in stored]
-        return [None if value != value else value for value in stored]  # NaN is an unknown time
+        stored = self._columns[name][rows]
+        if name in self._vocabularies:
+            return self.decoded(name, stored)
+        return [None if value != value else value for value in stored.tolist()]  # NaN is unknown
 
-    def record_columns(self, rows: Ints) -> list[list[Any]]:
-        """Return the fields of `Record`, but for the block."""
-        return [self.values(name, rows) for name in ("id", *(f.name for f in RECORD_FACTS))]
+    def decoded(self, name: str, codes: Ints) -> list[Any]:
+        return list(map(self._vocabularies[name].values.__getitem__, codes.tolist()))
 
     def counts(self) -> dict[str, int]:
         modality = np.bincount(self._columns["modality"][self.live], minlength=len(MODALITIES))
-        people = int(np.count_nonzero(np.bincount(self._columns["person"][self.live])[1:]))
+        people = len(self.census().people)
         return {**dict(zip(MODALITIES, modality.tolist(), strict=True)), "people": people}
 
     def matching(self, where: Where | None) -> Mask | None:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from cluster.agglomerate import agglomerate
-from cluster.base import Floats, Ints, chunks, directions
+from cluster.base import Floats, Ints, Mask, chunks, directions, numbered, paired_codes
 from reid.gallery.codebook import Codebook
 
 _CANDIDATES = 6
@@ -66,8 +66,11 @@ class Cells:
         for cells in chunks(np.arange(known, len(block))):
             self.codebook.set(cells, own.means(cells))
 
-    def place(self, embeddings: Floats) -> tuple[Ints, Ints]:
+    def place(self, embeddings: Floats, fixed: Mask) -> tuple[Ints, Ints]:
         """Add rows to the nearest block, or open blocks for them, and merge blocks that they join.
+
+        Args:
+            fixed: By block. No two of these merge, and one that takes in another becomes one.
 
         Returns:
             Each row's cell, and the cells whose block is new or has changed.
@@ -90,8 +93,21 @@ class Cells:
             self.block = np.append(self.block, start + block)
             self._by_block = None
         self.update(cells, embeddings, 1)
-        moved = self._merge(cells[row[best_last]], near[best_last])
+        moved = self._merge(cells[row[best_last]], near[best_last], fixed)
         return cells, np.concatenate([np.arange(start, len(self.block)), *moved])
+
+    def move(self, cells: Ints, embeddings: Floats, blocks: Ints) -> Ints:
+        """Take rows out of their cells, and put them into new cells of these blocks, which are
+        new where negative. Returns the rows' new cells."""
+        self.update(cells, embeddings, -1)
+        start, target = len(self.block), numbered(blocks)
+        cell = paired_codes(target, cells)
+        first_cell = cell[np.unique(target, return_index=True)[1]]
+        block = np.where(blocks < 0, start + first_cell[target], blocks)
+        self.block = np.append(self.block, block[np.unique(cell, return_index=True)[1]])
+        self._by_block = None
+        self.update(start + cell, embeddings, 1)
+        return start + cell
 
     def members(self, blocks: Ints) -> tuple[Ints, Ints]:
         """Every cell of these blocks: places in `blocks`, ascending, and the cells."""
@@ -103,13 +119,15 @@ class Cells:
         shifts = np.repeat(starts[blocks] - (counts.cumsum() - counts), counts)
         return np.repeat(np.arange(len(blocks)), counts), order[np.arange(len(shifts)) + shifts]
 
-    def _merge(self, left: Ints, right: Ints) -> list[Ints]:
+    def _merge(self, left: Ints, right: Ints, fixed: Mask) -> list[Ints]:
         """Merge pairs of cells' blocks, which a row would each have joined, if they are as near
         as two things that are both that near to a third."""
         moved: list[Ints] = []
         for pair in np.stack([left, right], axis=1)[self._mergeable(left, right)]:
-            if self._mergeable(pair[:1], pair[1:])[0]:  # an earlier merge may have changed that
-                kept, gone = np.sort(self.block[pair])
+            kept, gone = np.sort(self.block[pair])
+            # An earlier merge may have changed whether these can.
+            if self._mergeable(pair[:1], pair[1:])[0] and not (fixed[kept] and fixed[gone]):
+                fixed[kept] |= fixed[gone]
                 sums = self.of_blocks
                 moved.append(np.flatnonzero(self.block == gone))
                 self.block[moved[-1]], self._by_block = kept, None

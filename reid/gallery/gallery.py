@@ -1,39 +1,35 @@
 """`reid.Gallery`: the calls that Python, the command line and HTTP all make."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
-from itertools import islice, starmap
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cluster.base import Ints, chunks, require, require_counts, unit_rows
-from reid.data.names import checked_name
-from reid.data.schema import checked_modality
+from cluster.base import chunks, require, require_counts, unit_rows
 from reid.data.table import Dataset
 from reid.gallery import background
 from reid.gallery import search as searching
 from reid.gallery.arrivals import Added, admitted
+from reid.gallery.asking import Asking
 from reid.gallery.batch import Batch, Ids, checked_ids
-from reid.gallery.calibration import GROWTH, Calibration, Probes
 from reid.gallery.catalogue import Where
-from reid.gallery.disk import require_room, reserve_lent
-from reid.gallery.own_model import Maker, OwnModel
-from reid.gallery.records import Answer, Hit, Record
+from reid.gallery.disk import require_room
+from reid.gallery.evidence import PEOPLE
+from reid.gallery.own_model import Maker
+from reid.gallery.records import Record
 from reid.gallery.reembedding import embed_again
 from reid.gallery.shard import LocalShards, ShardSet
-from reid.gallery.state import State
 from reid.gallery.store import FILE, FORMAT
-from reid.ranking.registry import takes_head
+from reid.gallery.watching import Watching
 from reid.settings import Values
 
 if TYPE_CHECKING:
     from reid.models.embedder import Embedder
 
 
-class Gallery:
+class Gallery(Asking, Watching):
     """Records of people's images, kept on disk and searched by their embeddings.
 
     Every write is whole and durable when it returns. Threads may share one object, and processes
@@ -45,11 +41,6 @@ class Gallery:
     ['a', 'b']
     'Ada'
     """
-
-    def __init__(self, folder: Path, shards: ShardSet, in_background: bool = False) -> None:
-        self.folder = folder
-        self._state = State(folder, shards, in_background)
-        self._model = OwnModel(folder, self._state)
 
     @classmethod
     def open(
@@ -79,7 +70,7 @@ class Gallery:
     def close(self) -> None:
         with self._state.lock:
             self._state.store.close()
-            self._state.index = None
+            self._state.index = self._compared = None
 
     def __enter__(self) -> Self:
         return self
@@ -115,7 +106,7 @@ class Gallery:
                 refused. The first `Embedder` is copied into the gallery, to embed queries.
             replace: If False, the ids are only files' names. A picture that is here under its name
                 changes nothing, and another picture of that name gets a mark after it.
-            facts: The schema's others by their plurals, such as `cameras` and `times`;
+            facts: The schema's others by their plurals, such as `cameras`, `times` and `tracks`;
                 `thumbnails`, as JPEG files' bytes; and `added`, from when their retention runs.
         """
         batch = Batch.checked(ids, embeddings, {"modality": modality, "people": people, **facts})
@@ -134,104 +125,14 @@ class Gallery:
             if batch:
                 state.settings.dim = batch.embeddings.shape[1]
                 stamps = np.fmin(batch.table["added"], state.catalogue.first_added(batch.ids))
-                state.change(gone, batch.with_column("added", stamps))
+                batch = state.catalogue.census().identified(batch.with_column("added", stamps))
+                state.change(gone, self._with_events(batch, gone))
         return result._replace(replaced=len(gone))
 
     def erase(self, ids: Ids) -> int:
         """Overwrite these records on disk. Returns how many there were."""
         names = checked_ids(ids)
         return self._erase(lambda: self._state.catalogue.find(names))
-
-    def erase_person(self, name: str) -> int:
-        """Erase every record that bears this name."""
-        person = checked_name(name, "A name")
-        return self._erase(lambda: np.flatnonzero(self._state.catalogue.named(person)))
-
-    def name(self, ids: Ids, person: str | None) -> int:
-        """Give these records a name, or none. Returns how many there were."""
-        names = checked_ids(ids)
-        person = checked_name(person, "A name")
-        require_room(self.folder)
-        state = self._state
-        with state.writing():
-            if len(rows := state.catalogue.find(names)):
-                batch = state.store.read(rows).with_column("person", [person] * len(rows))
-                state.change(rows, batch, state.catalogue.cell[rows])
-        return len(rows)
-
-    def search(
-        self,
-        embeddings: ArrayLike,
-        top: int = 10,
-        ranker: str = "block",
-        *,
-        where: Where | None = None,
-        modality: str | None = None,
-        model: Maker = None,
-        **settings: object,
-    ) -> list[Answer]:
-        """An answer for each row of `embeddings`, which never depends on the other rows.
-
-        Args:
-            ranker: Any that answers each query alone, with its `settings`.
-            modality: The queries'. It chooses the threshold of a calibrated gallery.
-            model: As in `add`.
-        """
-        queries = unit_rows(embeddings, "query embeddings")
-        require_counts(top=top)
-        searching.check(ranker, settings)
-        if modality is not None:
-            checked_modality(modality)
-        if takes_head(ranker) and "head" not in settings and self.model_folder():
-            settings["head"] = self.embedder().head
-        state = self._state
-        with state.reading(indexed=True):
-            self._model.check(queries, model)
-            allowed = state.catalogue.matching(where)
-            state.audit("search", queries=len(queries), top=int(top), ranker=ranker)
-            if state.index is None:
-                return [Answer([]) for _ in queries]
-            found = searching.search(state.index, queries, top, allowed, ranker, settings)
-            real = found.rows >= 0
-            figures = (1 - found.scores[real]).tolist(), found.cosines[real].tolist()
-            hits = map(Hit._make, zip(*self._columns(found.rows[real]), *figures, strict=True))
-            lists = [list(islice(hits, count)) for count in real.sum(axis=1).tolist()]
-            if calibration := self._calibration():
-                return [calibration.answer(own, modality) for own in lists]
-            return list(map(Answer, lists))
-
-    def calibrate(
-        self,
-        embeddings: ArrayLike | None = None,
-        modality: str | Sequence[str] = "infrared",
-        people: object = None,
-        *,
-        rate: float = 0.01,
-    ) -> dict[str, float]:
-        """Set thresholds so that a share `rate` of strangers' images get a match. Returns them.
-
-        Args:
-            embeddings: Of images like those that will be searched for. They must be of strangers,
-                or have `people`. The gallery's own records are always used as well.
-        """
-        require(0 < rate < 1, f"The false-match rate must be above 0 and below 1, not {rate}.")
-        state = self._state
-        with state.reading(indexed=True):
-            require(state.index, "An empty gallery cannot be calibrated.")
-            assert state.index
-            probes = Probes(state.index)
-            model = state.settings.model
-            if embeddings is not None:
-                rows = unit_rows(embeddings)
-                self._model.check(rows, None)
-                given = {"modality": modality, "people": people}
-                probes.add_given(Batch.checked(range(len(rows)), rows, given))
-            probes.add_own()
-            calibration = probes.calibration(rate)
-        with state.writing():
-            require(model == state.settings.model, "The gallery was re-embedded meanwhile.")
-            state.settings.calibration = asdict(calibration)
-        return calibration.thresholds
 
     def retain(self, days: float | None) -> None:
         """From now on, erase each record this long after it was added; if None, never."""
@@ -248,7 +149,10 @@ class Gallery:
             settings = state.settings
             if model and (originals or model.fingerprint != settings.model):
                 state.rewrite(embed_again(model, originals))
-                settings.dim, settings.calibration = model.network.dim, None
+                settings.dim = model.network.dim
+                settings.calibration = settings.calibration and {
+                    "rate": settings.calibration["rate"]
+                }
                 settings.model = model.fingerprint
             if model:  # the same network may bring another ANFI head
                 self._model.save(model)
@@ -272,15 +176,8 @@ class Gallery:
         """The records of `count` blocks from the `start`-th, largest first."""
         state = self._state
         with state.reading(indexed=True):
-            if state.index is None:
-                return []
-            rows = state.catalogue.rows()
-            sizes = state.index.cells.of_blocks.counts
-            chosen = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)][start:][:count]
-            members: dict[int, list[Record]] = {block: [] for block in chosen.tolist()}
-            for record in self._records(rows[np.isin(state.index.blocks_of(rows), chosen)]):
-                members[record.block].append(record)
-            return list(members.values())
+            members = state.index.largest_blocks(start, count) if state.index else []
+            return [self._records(rows) for rows in members]
 
     def batches(self) -> Iterator[Batch]:
         """The records that are here at the start, less any that are erased before their turn."""
@@ -305,14 +202,21 @@ class Gallery:
         with state.reading(indexed=True):
             settings = state.settings
             index = state.index
-            calibration = self._calibration()
+            calibration = index and state.catalogue.row_of and settings.calibration
+            judges = calibration and self._judge.is_ready(self._evidence, calibration)
             return {
                 "records": len(state.catalogue.row_of),
                 **state.catalogue.counts(),
                 "blocks": int(np.count_nonzero(index.cells.of_blocks.counts)) if index else 0,
                 "dim": settings.dim,
                 "model": settings.model,
-                "false_match_rate": calibration.rate if calibration else None,
+                "false_match_rate": calibration["rate"] if calibration and judges else None,
+                "watched": len(settings.watched),
+                "watching": bool(
+                    calibration
+                    and settings.watched
+                    and self._judge.is_ready(self._evidence, calibration, PEOPLE)
+                ),
                 "retention_days": settings.retention_days,
                 "format": FORMAT,
             }
@@ -341,24 +245,3 @@ class Gallery:
     def embedder(self) -> "Embedder":
         """Load the model that made the embeddings."""
         return self._model.embedder()
-
-    def _erase(self, find: Callable[[], Ints]) -> int:
-        state = self._state
-        with state.lock, reserve_lent(self.folder):
-            with state.writing():
-                state.change(rows := find(), None)
-            state.audit("erase", records=len(rows))
-        return len(rows)
-
-    def _records(self, rows: Ints) -> list[Record]:
-        return list(starmap(Record, zip(*self._columns(rows), strict=True)))
-
-    def _columns(self, rows: Ints) -> list[list[Any]]:
-        index = self._state.index
-        blocks = index.blocks_of(rows).tolist() if index else []
-        return [*self._state.catalogue.record_columns(rows), blocks]
-
-    def _calibration(self) -> Calibration | None:
-        saved = self._state.settings.calibration
-        holds = saved and len(self._state.catalogue.row_of) <= GROWTH * saved["records"]
-        return Calibration(**saved) if saved and holds else None

@@ -7,6 +7,7 @@ import numpy as np
 
 from cluster.base import Floats, Ints, Mask, chunks, directions, numbered, slices, stride
 from cluster.wccn import SAMPLE, Wccn
+from reid.gallery import binding
 from reid.gallery.catalogue import Catalogue
 from reid.gallery.cells import Cells, Sums
 from reid.gallery.codebook import Codebook
@@ -43,9 +44,10 @@ class BlockTable:
 
 
 class Index:
-    """Loaded from a catalogue's placed rows and each cell's `block`, with `room` for more cells.
+    """Loaded from a catalogue's placed rows and each cell's `block`, with `room` for more rows.
 
     Attributes:
+        changed_people: The codes of those whose rows have changed since someone cleared this.
         damaged: Whether a shard may have lost its rows; see `repair`.
         float16: Whether the shards hold float16, so that hits must be rescored from the store.
         prepared: By ranker, its last settings, and its candidates and scorer for all the rows.
@@ -63,11 +65,13 @@ class Index:
         room: int,
     ) -> None:
         self.store, self.catalogue, self.shards, self.dim = store, catalogue, shards, dim
-        self.cells = Cells(block, 2 * len(block) + room, dim, link_cosine)
+        self.cells = Cells(block, 2 * (len(block) + room), dim, link_cosine)
         self.prepared: dict[str, tuple[RankerSettings, Candidates, Scorer]] = {}
         self._tables: dict[Links, BlockTable] = {}
         self.float16 = 4 * dim * len(catalogue.row_of) > FLOAT16_ABOVE_BYTES
         self.damaged = False
+        self.changed_people: set[int] = set()
+        self._owners: tuple[object, Ints] = None, block
         self._load(np.ones(len(shards), bool), self.cells.of_cells)
         self.cells.loaded()
 
@@ -99,8 +103,8 @@ class Index:
 
     @property
     def room(self) -> int:
-        """How many more cells it can take."""
-        return self.cells.capacity - len(self.cells.block)
+        """How many more rows it can surely take. Each may open a cell, and move to another."""
+        return (self.cells.capacity - len(self.cells.block)) // 2
 
     @property
     def links(self) -> list[Links]:
@@ -121,33 +125,90 @@ class Index:
     def blocks_of(self, rows: Ints) -> Ints:
         return self.cells.block[self.catalogue.cell[rows]]
 
-    def place(self, embeddings: Floats) -> tuple[Ints, Ints]:
-        """`Cells.place`, for any number of rows."""
-        parts = [self.cells.place(embeddings[p]) for p in slices(len(embeddings), _PLACED_AT_ONCE)]
-        cells, moved = map(np.concatenate, zip(*parts, strict=True))
-        return cells, moved
+    def owners(self) -> Ints:
+        """Return the code of each block's person, or 0."""
+        key = id(self.catalogue), self.catalogue.version
+        if self._owners[0] != key:
+            self._owners = key, self.catalogue.owners(self.cells.block)
+        return self._owners[1]
+
+    def suggested(self, rows: Ints) -> Ints:
+        """Return the code of the person whom each unconfirmed row is taken for, or 0."""
+        catalogue = self.catalogue
+        likely = catalogue.column("likely")[rows]
+        if likely.any():
+            likely = np.where(catalogue.census().counts[likely] > 0, likely, 0)
+        person = np.where(likely > 0, likely, self.owners()[self.blocks_of(rows)])
+        return np.where(catalogue.column("person_id")[rows] > 0, 0, person)
+
+    def suggestions(self) -> tuple[Ints, Ints]:
+        """Return the rows that are `suggested`, and as whom."""
+        rows = np.flatnonzero(self.catalogue.live & (self.catalogue.column("person_id") == 0))
+        person = self.suggested(rows)
+        return rows[person > 0], person[person > 0]
+
+    def largest_blocks(
+        self, start: int, count: int | None, among: Mask | bool = True
+    ) -> list[Ints]:
+        """Return the rows of `count` blocks from the `start`-th."""
+        sizes = self.cells.of_blocks.counts[: len(self.cells.block)] * among
+        chosen = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)][start:][:count]
+        place = np.full(len(sizes), -1)
+        place[chosen] = np.arange(len(chosen))
+        rows = self.catalogue.rows()
+        rows = rows[place[self.blocks_of(rows)] >= 0]
+        rows = rows[np.argsort(place[self.blocks_of(rows)], kind="stable")]
+        return np.split(rows, sizes[chosen].cumsum())[:-1]
+
+    def place(self, rows: Ints, embeddings: Floats, cells: Ints | None = None) -> Ints:
+        """Take in the catalogue's unplaced rows: into `cells` if they had some, else where they fit
+        best; but always as `binding` demands. Returns the cells whose block is new or changed."""
+        own, catalogue = self.cells, self.catalogue
+        changed = [np.empty(0, np.int64)]
+        if cells is None:
+            fixed = binding.fixed_blocks(catalogue, own.block, own.capacity)
+            parts = [own.place(embeddings[p], fixed) for p in slices(len(rows), _PLACED_AT_ONCE)]
+            cells, moved = map(np.concatenate, zip(*parts, strict=True))
+            changed.append(moved)
+            block = binding.by_track(catalogue, own.block, rows, own.block[cells])
+        else:
+            own.update(cells, embeddings, 1)
+            block = own.block[cells]
+        block = binding.by_person(catalogue, own.block, rows, block)
+        if (wrong := block != own.block[cells]).any():
+            cells[wrong] = own.move(cells[wrong], embeddings[wrong], block[wrong])
+            changed.append(cells[wrong])
+        catalogue.cell[rows] = cells
+        catalogue.version += 1
+        self.add(rows, cells, embeddings)
+        return np.concatenate(changed)
 
     def place_rest(self) -> None:
-        """Take in the catalogue's unplaced rows. The store is not told."""
+        """Take in all of the catalogue's unplaced rows. The store is not told."""
         for rows in chunks(self.catalogue.unplaced()):
-            embeddings = np.array(self._unit_rows(rows))
-            self.catalogue.cell[rows] = cells = self.place(embeddings)[0]
-            self.add(rows, cells, embeddings)
+            self.place(rows, np.array(self.stored(rows)))
 
     def add(self, rows: Ints, cells: Ints, embeddings: Floats) -> None:
         """Hand the shards rows that are in `cells`' sums. A lost shard gets them from `repair`."""
-        self.prepared.clear()
+        self._forget_derived(rows)
         try:
             self.shards("add", self._dealt(rows, cells, embeddings))
         except UnavailableError:
             self.damaged = True
 
     def remove(self, rows: Ints) -> None:
-        self.prepared.clear()
+        self._forget_derived(rows)
         for part in chunks(rows[self.catalogue.cell[rows] >= 0]):
             removed = self.shards("remove", self._dealt(part, self.catalogue.cell[part]))
             cells, embeddings = map(np.concatenate, zip(*removed, strict=True))
             self.cells.update(cells, embeddings, -1)
+
+    def _forget_derived(self, rows: Ints) -> None:
+        self.prepared.clear()
+        self.changed_people.update(np.unique(self.catalogue.column("person_id")[rows]).tolist())
+
+    def cosines(self, rows: Ints, query: Floats) -> Floats:
+        return np.concatenate([self.stored(part) @ query for part in chunks(rows)])
 
     def scan(
         self, queries: Floats, probes: Ints | None, top: int, allowed: Mask | None
@@ -162,7 +223,7 @@ class Index:
     def candidates(self, rows: Ints) -> Candidates:
         """Read these rows from the store, as a ranker takes them."""
         camera, modality = (self.catalogue.codes(name, rows) for name in ("camera", "modality"))
-        return Candidates(self._unit_rows(rows), camera, modality, numbered(self.blocks_of(rows)))
+        return Candidates(self.stored(rows), camera, modality, numbered(self.blocks_of(rows)))
 
     def block_table(self, theta: float | None, m: int) -> BlockTable:
         """Return the blocks' vectors. One that changes keeps no links until the next regrouping."""
@@ -211,9 +272,9 @@ class Index:
         rows = np.flatnonzero(self.catalogue.live & (company > 1))
         return rows[:: stride(len(rows), count)].copy()
 
-    def _unit_rows(self, rows: Ints) -> Floats:
+    def stored(self, rows: Ints) -> Floats:
         """An index that is built in the background may read a row that was just erased."""
-        return directions(self.store.embeddings(rows))
+        return directions(self._embeddings(rows))
 
     def _embeddings(self, rows: Ints) -> Floats:
         return self.store.embeddings(rows) if len(rows) else self.cells.of_cells.sums[:0]

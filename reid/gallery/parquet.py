@@ -21,8 +21,13 @@ if TYPE_CHECKING:
     from reid.models.embedder import Embedder
 
 _FILE_TYPES = {TIME.arrow: pa.timestamp("us", "UTC"), pa.large_binary(): pa.binary()}
+_EXPORTED = COLUMNS.names[: COLUMNS.names.index("likely")]  # events stay with their gallery
 _SCHEMA = pa.schema(
-    [(column.name, _FILE_TYPES.get(column.type, column.type)) for column in COLUMNS]
+    [
+        (column.name, _FILE_TYPES.get(column.type, column.type))
+        for column in COLUMNS
+        if column.name in _EXPORTED
+    ]
 ).insert(1, pa.field("embedding", pa.list_(pa.float32())))
 _RETENTION_KEY = b"reid.retention_days"
 
@@ -35,7 +40,7 @@ def export(gallery: Gallery, file: Path) -> int:
     schema = _SCHEMA.with_metadata({MODEL_KEY: stats["model"] or "", _RETENTION_KEY: days})
     with replacing(file) as draft, pq.ParquetWriter(draft, schema, use_dictionary=False) as writer:
         for batch in gallery.batches():
-            columns = [_in_file(column) for column in batch.table.columns]
+            columns = [_in_file(column) for column in batch.table.select(_EXPORTED).columns]
             columns.insert(1, as_lists(batch.embeddings))
             writer.write_table(pa.table(columns, schema.names).cast(schema))
             count += len(batch)
@@ -87,6 +92,8 @@ def add_file(
         **by_plural(values),
         thumbnails=values.get("thumbnail"),
         added=values.get("added"),
+        person_ids=values.get("person_id"),
+        detached=values.get("detached"),
         replace=replace or key == "id",
         model=model or maker,
     )

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 import cluster
-from cluster.agglomerate import Hierarchy, agglomerate_people
-from cluster.base import Floats, Ints, chunks, numbered, unit_rows
+from cluster.base import Ints, chunks, paired_dots, unit_rows
+from cluster.tracks import Hints
 from reid.gallery.store import Store
-from reid.methods.default.blocks import Blocks, find_blocks, is_large
+from reid.methods.default.blocks import Blocks, find_hierarchy, is_large
 
 ALWAYS_FRESH_UP_TO = 2000
 _NEVER = 2.0  # a cosine that nothing reaches
@@ -23,7 +23,7 @@ class Grouping(NamedTuple):
     link_cosine: float
 
 
-def regroup(store: Store, rows: Ints, sensor: Ints) -> Grouping | None:
+def regroup(store: Store, rows: Ints, hints: Hints) -> Grouping | None:
     """Group those of `rows` that are not erased by the time that they are read, if any."""
     embeddings = np.empty((len(rows), store.embeddings(rows[:1]).shape[1]), np.float32)
     kept = np.zeros(len(rows), bool)
@@ -36,17 +36,11 @@ def regroup(store: Store, rows: Ints, sensor: Ints) -> Grouping | None:
         count += len(stored)
     if not count:
         return None
-    return Grouping(rows[kept], *_hierarchy(unit_rows(embeddings[:count]), sensor[kept]))
-
-
-def _hierarchy(rows: Floats, sensor: Ints) -> Hierarchy:
-    """Find the blocks of all unit rows as `reid.rank` does. A small gallery's cells are those."""
-    if is_large(len(rows)):
-        return agglomerate_people(rows)
-    blocks = Blocks(rows, sensor, find_blocks(rows, sensor))
-    _, first_rows = np.unique(blocks.label, return_index=True)
-    cell = numbered(first_rows)[blocks.label]
-    return Hierarchy(cell, np.arange(len(first_rows)), _link_cosine(blocks))
+    embeddings, hints = unit_rows(embeddings[:count]), hints.take(np.flatnonzero(kept))
+    cell, block, link_cosine = find_hierarchy(embeddings, hints)
+    if np.isnan(link_cosine):
+        link_cosine = _link_cosine(Blocks(embeddings, hints.sensor, block[cell]))
+    return Grouping(rows[kept], cell, block, link_cosine)
 
 
 def _link_cosine(blocks: Blocks) -> float:
@@ -54,7 +48,7 @@ def _link_cosine(blocks: Blocks) -> float:
     rivals = cluster.nearest(blocks.centroids, k=2).cosines[:, 1:]
     if not rivals.size:
         return _NEVER
-    own = np.einsum("ij,ij->i", blocks.rows, blocks.centroids[blocks.label])
+    own = paired_dots(blocks.rows, np.arange(len(blocks.rows)), blocks.centroids, blocks.label)
     return float(max(np.quantile(rivals, 0.9), (np.median(rivals) + np.median(own)) / 2))
 
 

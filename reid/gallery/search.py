@@ -3,6 +3,7 @@
 import numpy as np
 
 from cluster.base import Floats, Ints, Mask, require, slices
+from cluster.labels import outliers_apart
 from reid.gallery.index import Index
 from reid.gallery.pruning import SCORES_AT_ONCE, Found, PrunedSearch
 from reid.methods.qgm_br.settings import BlockConfig
@@ -12,6 +13,7 @@ from reid.ranking.inputs import Candidates, Scorer
 from reid.ranking.registry import RANKERS, SERVED, RankerSettings, check_settings
 
 _SHORTLIST = 256
+_HITS_FOR_A_TRACK = 12
 
 
 def check(ranker: str, settings: RankerSettings) -> None:
@@ -44,6 +46,37 @@ def search(
         else:
             best = _among_shortlists(index, asking, pruned.top, allowed, ranker, settings)
         found.put(part, best)
+    return found
+
+
+def best_of_each_track(
+    index: Index,
+    queries: Floats,
+    top: int,
+    allowed: Mask | None,
+    ranker: str,
+    settings: RankerSettings,
+) -> Found:
+    """As `search`. A query whose hits are of too few tracks is asked again without those."""
+    catalogue = index.catalogue
+    depth = _HITS_FOR_A_TRACK * top
+    first = search(index, queries, depth, allowed, ranker, settings)
+    found = Found.empty(len(queries), min(top, first.rows.shape[1]))
+    for one in slices(len(queries), 1):
+        listed, left = Found._make(column[one] for column in first), None
+        kept = Found.empty(1, 0)
+        while True:
+            rows = listed.rows[listed.rows >= 0]
+            best = np.sort(np.unique(outliers_apart(catalogue.tracks(rows)), return_index=True)[1])
+            kept = Found._make(
+                np.hstack([a, b[:, best]]) for a, b in zip(kept, listed, strict=True)
+            )
+            if kept.rows.size >= top or len(rows) < depth:
+                break
+            left = (catalogue.live if allowed is None else allowed).copy() if left is None else left
+            left[rows] = left[catalogue.in_tracks(rows)] = False
+            listed = search(index, queries[one], depth, left, ranker, settings)
+        found.put(one, kept.best(top))
     return found
 
 

@@ -36,6 +36,8 @@ class GallerySettings:
         changes: How many have come or gone since.
         stale: Whether they are due for regrouping.
         least: The cosine from which a new row joins a block.
+        watched: The ids of the people on the watch list.
+        events: The last event's number.
     """
 
     dim: int | None = None
@@ -46,6 +48,8 @@ class GallerySettings:
     least: float = 0.0
     retention_days: float | None = None
     calibration: Values | None = field(default=None, repr=False)
+    watched: list[str] = field(default_factory=list)
+    events: int = 0
 
 
 class State:
@@ -77,10 +81,8 @@ class State:
             while True:
                 with self._transaction(write=False):
                     if not (self._has_expired() or (indexed and self._lacks_blocks())):
-                        if indexed and self.index is None:
-                            self._load_index(0)
-                        elif indexed and self.index and self.index.damaged:
-                            self.index.repair()
+                        if indexed:
+                            self._have_index()
                         yield
                         return
                 with reserve_lent(self.folder), self.writing():
@@ -88,7 +90,7 @@ class State:
                         self._find_blocks()
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, indexed: bool = False) -> Iterator[None]:
         """All of the block's changes are on disk when it ends, or none is."""
         with self.lock:
             with self._transaction(write=True):
@@ -97,8 +99,9 @@ class State:
                     rows = self.catalogue.added_before(self._deadline())
                     self.change(rows, None)
                     self.audit("expire", records=len(rows))
-                if self.index and self.in_background and self._lacks_blocks():
-                    self._find_blocks()  # or this write would drop the index
+                # In the background, a write must not drop the index.
+                if indexed or (self.index and self.in_background and self._lacks_blocks()):
+                    self.need_index()
                 yield
                 if changed := {k: v for k, v in vars(self.settings).items() if before[k] != v}:
                     self.store.set(changed)
@@ -124,6 +127,14 @@ class State:
             self._forget(gone)
         if batch and added:
             self._append(batch, cells)
+        if len(gone) and settings.watched:
+            settings.watched = [one for one in settings.watched if one in catalogue.census().by_id]
+
+    def need_index(self) -> None:
+        """Within a write, do what `indexed` does."""
+        if self._lacks_blocks():
+            self._find_blocks()
+        self._have_index()
 
     def regroup(self) -> None:
         rows = self.catalogue.rows()
@@ -132,7 +143,7 @@ class State:
         self._grouped(len(rows), self.settings.changes)
         if len(rows):
             free(self.shards)
-            found = regrouping.regroup(self.store, rows, self.catalogue.sensors(rows))
+            found = regrouping.regroup(self.store, rows, self.catalogue.hints(rows))
             assert found
             self.catalogue.set_cells(found.rows, found.cell)
             self.store.set_hierarchy(self.catalogue.cell, found.block)
@@ -160,6 +171,12 @@ class State:
         self._touched = True
         self.store.rewrite(rows, self.catalogue.cell[rows], change)
         self._load_catalogue()
+
+    def _have_index(self) -> None:
+        if self.index is None:
+            self._load_index(0)
+        elif self.index.damaged:
+            self.index.repair()
 
     def _grouped(self, count: int, changes: int) -> None:
         settings, size = self.settings, len(self.catalogue.row_of)
@@ -198,18 +215,12 @@ class State:
     def _append(self, batch: Batch, cells: Ints | None) -> None:
         if not (self.index or self.settings.stale):  # a shard was lost a moment ago
             raise UnavailableError("A shard is down. Nothing was changed.")
-        index = self.index
-        if cells is None and index:
-            cells, moved = index.place(batch.embeddings)
+        rows = self.store.next_row() + np.arange(len(batch))
+        self.catalogue.add(rows, np.full(len(batch), -1), batch.table)
+        if index := self.index:
+            moved = index.place(rows, batch.embeddings, cells)
             self.store.set_blocks(moved, index.cells.block[moved])
-        elif cells is None:
-            cells = np.full(len(batch), -1)
-        elif index:
-            index.cells.update(cells, batch.embeddings, 1)
-        rows = self.store.append(batch, cells)
-        self.catalogue.add(rows, cells, batch.table)
-        if index:
-            index.add(rows, cells, batch.embeddings)
+        self.store.append(batch, self.catalogue.cell[rows])
 
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[None]:

@@ -11,8 +11,9 @@ rows. A NULL there means that all rows were numbered or grouped anew.
 import json
 import os
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,8 @@ import pyarrow.compute as pc
 from cluster.base import Floats, InputError, Ints, chunks, require
 from reid.data.names import plain_name
 from reid.data.schema import FACTS, MODALITIES, NAME
-from reid.gallery.batch import COLUMNS, Batch
+from reid.gallery.batch import COLUMNS, NOTES, Batch
+from reid.gallery.census import new_id
 from reid.settings import Values
 
 FORMAT = 2
@@ -36,6 +38,7 @@ _TABLES = {
     "records": {
         **{fact.name: fact.kind.sql for fact in FACTS if not fact.personal},
         **{"added": "REAL", "node": "INTEGER"},
+        **{name: "TEXT" if kind == pa.string() else "REAL" for name, kind in NOTES.items()},
     },
     "texts": {"id": "TEXT", **{fact.name: fact.kind.sql for fact in FACTS if fact.personal}},
     "embeddings": {"data": "BLOB"},
@@ -72,18 +75,13 @@ class Store:
                 self._db.execute("PRAGMA auto_vacuum=FULL")
             if not self._one("PRAGMA user_version"):
                 self._create()
-            if self._one("PRAGMA user_version") == 1:
-                self._upgrade_from_1()
             found = self._one("PRAGMA user_version")
             require(
                 found in (1, FORMAT),
                 f"{self._file} has format {found}; this release reads {FORMAT}.",
             )
-            if self._missing_columns():
-                with self.transaction(write=True):
-                    for table, column in self._missing_columns():
-                        kind = _TABLES[table][column]
-                        self._db.execute(f"ALTER TABLE {table} ADD COLUMN {column} {kind}")
+            if found < FORMAT or self._missing_columns():
+                self._upgrade()
 
     def close(self) -> None:
         self._db.close()
@@ -121,8 +119,8 @@ class Store:
             return None
         return np.array([row for (row,) in found if row < seen.row], np.int64)
 
-    def append(self, batch: Batch, cells: Ints) -> Ints:
-        """Store a batch, and return its rows."""
+    def append(self, batch: Batch, cells: Ints) -> None:
+        """Store a batch, from `next_row` on."""
         start = self.next_row()
         rows = range(start, start + len(batch))
         modality = pc.index_in(batch.table["modality"], pa.array(MODALITIES))
@@ -132,7 +130,6 @@ class Store:
         self._insert("embeddings", zip(rows, batch.embeddings, strict=True))
         thumbnails = zip(rows, columns["thumbnail"], strict=True)
         self._insert("thumbnails", ((row, data) for row, data in thumbnails if data))
-        return np.arange(rows.start, rows.stop)
 
     def erase(self, rows: Ints) -> None:
         chosen = [json.dumps(rows.tolist())]
@@ -215,15 +212,39 @@ class Store:
                 self._db.execute("CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT)")
                 self._db.execute("PRAGMA user_version=1")
 
-    def _upgrade_from_1(self) -> None:
-        """A file that cannot be written, such as a backup's, gets the new tables in memory."""
-        tables = "log (entry INTEGER PRIMARY KEY AUTOINCREMENT, row)", "grouping (cells BLOB)"
+    def _upgrade(self) -> None:
+        """A file that cannot be written, such as a backup's, is upgraded as a copy in memory."""
         read_only = not os.access(self._file, os.W_OK)
-        with self.transaction(write=not read_only):
-            for table in tables:
-                self._db.execute(f"CREATE {'TEMP' * read_only} TABLE IF NOT EXISTS {table}")
-            if not read_only:
-                self._db.execute("PRAGMA user_version=2")
+        if read_only:
+            with closing(self._db) as file:
+                self._db = sqlite3.connect(
+                    ":memory:", isolation_level=None, check_same_thread=False
+                )
+                file.backup(self._db)
+        with self.transaction(write=True):
+            for table in (
+                "log (entry INTEGER PRIMARY KEY AUTOINCREMENT, row)",
+                "grouping (cells BLOB)",
+            ):
+                self._db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+            missing = self._missing_columns()
+            for table, column in missing:  # this moves no row
+                self._db.execute(
+                    f"ALTER TABLE {table} ADD COLUMN {column} {_TABLES[table][column]}"
+                )
+            if ("records", "person_id") in missing:
+                self._identify_people()
+            self._db.execute(f"PRAGMA user_version={FORMAT}")
+        self._db.execute(f"PRAGMA query_only={read_only}")
+
+    def _identify_people(self) -> None:
+        """Format 1 had only names, and its blocks took no notice of them."""
+        ids = defaultdict[str, str](new_id)
+        named = self._db.execute("SELECT row, person FROM records JOIN texts USING (row)")
+        pairs = [(ids[name], row) for row, text in named if (name := plain_name(text or ""))]
+        self._db.executemany("UPDATE records SET person_id = ? WHERE row = ?", pairs)
+        if pairs and os.access(self._file, os.W_OK):
+            self.set({"stale": True})
 
     def _start_afresh(self) -> None:
         self._db.execute("DELETE FROM grouping")
@@ -236,9 +257,8 @@ class Store:
             self._db.execute(f"CREATE TABLE {table} (row INTEGER PRIMARY KEY, {listed})")
 
     def _missing_columns(self) -> list[tuple[str, str]]:
-        """List the facts that the schema has gained since. Adding a column moves no row."""
         query = "SELECT count(*) FROM pragma_table_info(?) WHERE name = ?"
-        wanted = [("texts" if fact.personal else "records", fact.name) for fact in FACTS]
+        wanted = [(table, column) for table in _TABLES for column in _TABLES[table]]
         return [pair for pair in wanted if not self._one(query, *pair)]
 
     def _insert(self, table: str, rows: Iterable[Sequence[object]]) -> None:

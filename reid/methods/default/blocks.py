@@ -7,12 +7,23 @@ import numpy as np
 from scipy import ndimage
 
 import cluster
-from cluster.agglomerate import agglomerate_people
-from cluster.base import Floats, Ints, canonical_order, directions, normalised, numbered, stride
-from cluster.centres import centre
+from cluster.agglomerate import Hierarchy, agglomerate_people
+from cluster.base import (
+    Floats,
+    Ints,
+    canonical_order,
+    directions,
+    normalised,
+    numbered,
+    paired_codes,
+    stride,
+)
+from cluster.centres import centre, cluster_sums
 from cluster.labels import first, outliers_apart
 from cluster.recurrence import Recurrence, strangers
+from cluster.scale import TRACKS_K1, TRUSTED_K1
 from cluster.shortlist import Neighbours
+from cluster.tracks import Hints, Tracks
 from cluster.wccn import SAMPLE, Wccn
 from reid.methods.default.settings import Clustering
 
@@ -40,23 +51,57 @@ def can_link(blocks: int) -> bool:
 
 def find_blocks(rows: Floats, sensor: Ints) -> Ints:
     """Return each unit row's block: clusters at the scale that suits, if they are no chance."""
-    if is_large(len(rows)):
-        found = agglomerate_people(rows)
-        return found.block[found.cell]
+    found = find_hierarchy(rows, Hints.of(sensor))
+    return found.block[found.cell]
+
+
+def find_hierarchy(rows: Floats, hints: Hints) -> Hierarchy:
+    """Sort unit rows into blocks by whole tracks, as the `hints` allow, and those into cells.
+
+    Unless there are very many tracks, `link_cosine` is NaN.
+    """
+    if is_large(len(rows)) and not hints.has_tracks:
+        cell, block, link_cosine = agglomerate_people(rows)
+        return _bound(cell, block[cell], link_cosine, hints)
     order = canonical_order(rows)
-    centred = centre(rows[order], sensor[order])
+    tracks = Tracks.of(centre(rows[order], hints.sensor[order]), hints.take(order))
+    track = tracks.of_row[np.argsort(order)]
+    if is_large(len(tracks.means)):
+        cell, block, link_cosine = agglomerate_people(directions(cluster_sums(rows, track)[0]))
+        return _bound(cell[track], tracks.ties.enforced(block[cell])[track], link_cosine, hints)
+    block = _blocks_of(tracks)[track]
+    return _bound(track if is_large(len(rows)) else block, block, np.nan, hints)
+
+
+def _blocks_of(tracks: Tracks) -> Ints:
+    if tracks.ties.name.min() >= 0:
+        return numbered(tracks.ties.name)
+    rows = tracks.wccn(tracks.means) if tracks.wccn else tracks.means
+    frames = len(tracks.of_row) / len(rows)
     labels = cluster.best_clustering(
-        centred,
+        rows,
         mean_distance=_MEAN_DISTANCE,
-        camera=sensor[order],
+        trusted_k1=max(TRACKS_K1, TRUSTED_K1 / frames),
+        distrust_higher=frames >= 2,
+        camera=tracks.sensor,
         camera_penalty=Clustering.camera_penalty,
         hub_penalty=Clustering.hub_penalty,
+        ties=tracks.ties,
     ).labels
     # People seen once cluster too, with look-alikes, but those come less near.
-    evidence = Recurrence(centred)
+    evidence = Recurrence(tracks.means)
     typical = ndimage.median(evidence.by_neighbour(), labels, np.arange(labels.max() + 1))
     certain = np.maximum(typical[labels], evidence.by_cluster(labels)) == 1
-    return numbered(outliers_apart(np.where(certain, labels, -1)))[np.argsort(order)]
+    return tracks.ties.enforced(numbered(outliers_apart(np.where(certain, labels, -1))))
+
+
+def _bound(cell: Ints, block: Ints, link_cosine: float, hints: Hints) -> Hierarchy:
+    """Make rows' blocks obey the names, and number them and the cells by their first rows."""
+    block = hints.ties.enforced(block)
+    cell = paired_codes(cell, block)
+    _, first_rows = np.unique(cell, return_index=True)
+    block = numbered(np.unique(block, return_index=True)[1])[block]
+    return Hierarchy(numbered(first_rows)[cell], block[np.sort(first_rows)], link_cosine)
 
 
 class Blocks:
