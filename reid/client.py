@@ -2,7 +2,7 @@
 
 import logging
 from base64 import b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import batched
 from pathlib import Path
 from typing import Any, Self
@@ -14,14 +14,14 @@ from numpy.typing import ArrayLike
 
 from cluster.base import InputError, require
 from reid.data.names import path_text
-from reid.gallery.records import Answer, Hit
+from reid.gallery.records import Answer, Event, Hit, Person, Sighting
 
 logger = logging.getLogger(__name__)
 
 MOST_IMAGES = 64
 MOST_QUERIES = 1024
 MOST_HITS = 100_000
-_BAD_INPUT = 413, 422
+_BAD_INPUT = 404, 413, 422
 
 
 class ServiceError(OSError):
@@ -52,15 +52,21 @@ class Client:
 
     def search(
         self,
-        embeddings: ArrayLike,
+        embeddings: ArrayLike | None = None,
         top: int = 10,
         ranker: str = "block",
         *,
+        like: Iterable[str | int] | None = None,
+        together: bool = False,
+        by_track: bool = False,
         where: Mapping[str, object] | None = None,
         modality: str | None = None,
     ) -> list[Answer]:
         query = {"top": top, "ranker": ranker, "where": where, "modality": modality}
-        parts = batched(_packed(embeddings), _at_once(MOST_QUERIES, top), strict=False)
+        query |= {"together": together, "by_track": by_track, "like": like and _listed(like)}
+        rows = None if embeddings is None else _packed(embeddings)
+        size = _at_once(MOST_QUERIES, top)
+        parts = [rows] if together or rows is None else batched(rows, size, strict=False)
         replies = (self._post("search", query | {"embeddings": part}) for part in parts)
         return [answer for reply in replies for answer in _answers(reply)]
 
@@ -71,12 +77,17 @@ class Client:
         top: int = 10,
         ranker: str = "block",
         *,
+        together: bool = False,
+        by_track: bool = False,
         where: Mapping[str, object] | None = None,
     ) -> list[Answer]:
         form = {"modality": modality, "top": top, "ranker": ranker}
+        form |= {"together": together, "by_track": by_track}
         form |= {"where": _json(where).decode()} if where else {}
         answers = []
-        for part in batched(files, _at_once(MOST_IMAGES, top), strict=False):
+        for part in (
+            [files] if together else batched(files, _at_once(MOST_IMAGES, top), strict=False)
+        ):
             uploads = [_upload(file, path_text(file)) for file in part]
             answers += _answers(self._call("POST", "search", data=form, files=uploads))
         return answers
@@ -96,13 +107,54 @@ class Client:
     def add_images(
         self, files: Iterable[str | Path], modality: str, **facts: str | Sequence[str]
     ) -> list[str]:
-        """Add up to 64 files, with any of `id`, `person`, `camera` and `time`. Returns the ids."""
+        """Add up to 64 files, with any of `id`, `person`, `camera`, `time` and `track`."""
         uploads = [_upload(file, path_text(Path(file).name)) for file in files]
         form = {"modality": modality, **facts}
         return list(self._call("POST", "images", data=form, files=uploads)["ids"])
 
     def name(self, ids: Iterable[str | int], person: str | None) -> int:
         return int(self._post("names", {"ids": _listed(ids), "person": person})["named"])
+
+    def people(self, find: str = "", start: int = 0, count: int = 100) -> list[Person]:
+        page = {"find": find, "start": start, "count": count}
+        return [Person(**one) for one in self._call("GET", "people", params=page)["people"]]
+
+    def split(self, ids: Iterable[str | int], name: str | None = None) -> Person:
+        return Person(**self._post("people/split", {"ids": _listed(ids), "name": name}))
+
+    def merge(self, who: str, into: str) -> Person:
+        return Person(**self._post("people/merge", {"person": who, "into": into}))
+
+    def rename(self, who: str, name: str | None) -> Person:
+        return Person(**self._post("people/rename", {"person": who, "name": name}))
+
+    def detach(self, ids: Iterable[str | int]) -> int:
+        return int(self._post("people/detach", {"ids": _listed(ids)})["detached"])
+
+    def sightings(
+        self,
+        embeddings: ArrayLike | None = None,
+        person: str | None = None,
+        where: Mapping[str, object] | None = None,
+    ) -> list[Sighting]:
+        rows = None if embeddings is None else _packed(embeddings)
+        reply = self._post("sightings", {"embeddings": rows, "person": person, "where": where})
+        return [Sighting(**one) for one in reply["sightings"]]
+
+    def watch(self, who: str, watched: bool = True) -> None:
+        self._post("watch", {"person": who, "watched": watched})
+
+    def events(self, after: int = 0) -> Iterator[Event]:
+        """Yield each event as it comes, for ever. After an error, go on from the last `number`."""
+        while True:
+            try:
+                with self._http.stream("GET", "v1/events", params={"after": after}) as response:
+                    for line in response.raise_for_status().iter_lines():
+                        if line.startswith("data:"):
+                            yield (event := Event(**orjson.loads(line.removeprefix("data:"))))
+                            after = event.number
+            except httpx.HTTPError as error:
+                raise ServiceError(f"No events from {self._http.base_url}: {error}") from error
 
     def erase(self, ids: Iterable[str | int]) -> int:
         return int(self._post("erasures", {"ids": _listed(ids)})["erased"])

@@ -12,12 +12,16 @@ from starlette.responses import FileResponse
 
 from cluster.base import InputError
 from distributed.serve.guard import PAGE, Guard, problem
+from distributed.serve.people import people_routes
 from distributed.serve.routes import data_routes
 from distributed.serve.schemas import Problem
 from distributed.serve.service import Service
 from distributed.serve.uploads import RETRY
 from reid.data.decode import TooLargeError
+from reid.gallery.core import NoSuchError
 from reid.gallery.disk import has_room
+
+_STATUSES: dict[type, int] = {TooLargeError: 413, NoSuchError: 404}
 
 
 def create_app(service: Service, token_digest: str) -> FastAPI:
@@ -34,7 +38,8 @@ def create_app(service: Service, token_digest: str) -> FastAPI:
     problems: Any = {
         status: {"model": Problem} for status in (400, 401, 404, 408, 413, 422, 429, 503)
     }
-    app.include_router(data_routes(service), responses=problems)
+    for routes in (data_routes, people_routes):
+        app.include_router(routes(service), responses=problems)
 
     @app.get("/healthz", responses={503: {"model": Problem}})
     async def health() -> dict[str, str]:
@@ -48,7 +53,7 @@ def create_app(service: Service, token_digest: str) -> FastAPI:
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     async def page(request: Request) -> Response:
-        return FileResponse(Path(__file__).parent / "page" / PAGE[request.scope["path"]])
+        return FileResponse(PAGE[request.scope["path"]])
 
     for path in PAGE:
         app.add_route(path, page, include_in_schema=False)
@@ -66,4 +71,4 @@ async def _as_status(folder: Path, request: Request, error: Exception) -> Respon
     if isinstance(error, OSError):  # a shard, the disk, or another writer
         public = request.scope["path"] == "/healthz"
         return problem(503, "Not ready." if public else detail, RETRY)
-    return problem(413 if isinstance(error, TooLargeError) else 422, detail)
+    return problem(_STATUSES.get(type(error), 422), detail)

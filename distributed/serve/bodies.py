@@ -4,7 +4,7 @@ import asyncio
 from typing import Any, get_origin
 
 import orjson
-from fastapi import HTTPException, Request
+from fastapi import HTTPException, Request, Response
 from pydantic import BaseModel
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -21,18 +21,23 @@ class _InMemory(MultiPartParser):
     spool_max_size = MOST_BYTES  # an upload never reaches the disk
 
 
+def as_json(content: object) -> Response:
+    """Named tuples become objects. It is far quicker than FastAPI's own checked encoding."""
+    return Response(orjson.dumps(content, lambda one: one._asdict()), media_type="application/json")
+
+
 def at_most(count: int, limit: int, things: str) -> None:
     if count > limit:
         raise TooLargeError(f"A request may have at most {limit} {things}, not {count}.")
 
 
 async def read[J: BaseModel, F: BaseModel](
-    request: Request, as_json: type[J], as_form: type[F]
+    request: Request, in_json: type[J], as_form: type[F]
 ) -> J | F:
     """A form's `image` becomes a list of `Named` files."""
     if not request.headers.get("content-type", "").lower().startswith(_FORM):
         try:
-            return as_json.model_validate(orjson.loads(await request.body()))
+            return in_json.model_validate(orjson.loads(await request.body()))
         except orjson.JSONDecodeError as error:
             raise InputError(f"The body is neither JSON nor a multipart form: {error}") from error
     try:
@@ -62,7 +67,7 @@ async def read[J: BaseModel, F: BaseModel](
     return as_form.model_validate(fields)
 
 
-def described(as_json: type[BaseModel], as_form: type[BaseModel]) -> dict[str, Any]:
+def described(in_json: type[BaseModel], as_form: type[BaseModel]) -> dict[str, Any]:
     """The OpenAPI of such a body."""
 
     def inlined(part: Any, definitions: dict[str, Any]) -> Any:
@@ -73,6 +78,6 @@ def described(as_json: type[BaseModel], as_form: type[BaseModel]) -> dict[str, A
         part = definitions[part["$ref"].rpartition("/")[2]] if "$ref" in part else part
         return {key: inlined(value, definitions) for key, value in part.items()}
 
-    schemas = {"application/json": as_json.model_json_schema(), _FORM: as_form.model_json_schema()}
+    schemas = {"application/json": in_json.model_json_schema(), _FORM: as_form.model_json_schema()}
     content = {kind: {"schema": inlined(s, s.pop("$defs", {}))} for kind, s in schemas.items()}
     return {"requestBody": {"required": True, "content": content}}

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import time
 from collections.abc import Mapping
+from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from starlette.datastructures import Headers
@@ -12,12 +13,15 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from distributed.serve.schemas import MOST_BYTES, MOST_WAITING
+from distributed.serve.schemas import MOST_BYTES, MOST_STREAMS, MOST_WAITING
 from distributed.serve.uploads import RETRY, TOO_LARGE, Uploads
 
-PAGE = {"/": "index.html", "/docs": "docs.html"}
-PAGE |= {f"/{name}": name for name in ("page.js", "page.css", "docs.js")}
+_FILES = Path(__file__).with_name("page")
+PAGE = {"/": _FILES / "index.html", "/docs": _FILES / "docs.html"}
+PAGE |= {f"/{file.name}": file for file in _FILES.iterdir() if file.suffix in (".js", ".css")}
+_STREAM = "/v1/events"
 _PUBLIC = {*PAGE, "/healthz"}
+_MOST_OPEN = {"requests": MOST_WAITING, "streams": MOST_STREAMS}
 _CLIENT_LEFT = 499
 _HEADERS = [
     (b"cache-control", b"no-store"),
@@ -40,7 +44,8 @@ class Guard:
     """ASGI middleware. It checks the token before reading any of a body."""
 
     def __init__(self, app: ASGIApp, token_digest: str, registry: CollectorRegistry) -> None:
-        self._app, self._digest, self._waiting = app, token_digest, 0
+        self._app, self._digest = app, token_digest
+        self._open = dict.fromkeys(_MOST_OPEN, 0)
         self._uploads = Uploads()
         self._requests = Counter(
             "reid_requests", "Requests", ["route", "status"], registry=registry
@@ -88,23 +93,24 @@ class Guard:
         size = int(headers.get("content-length", 0))
         if size > MOST_BYTES:
             raise HTTPException(413, TOO_LARGE)
-        self._require_place(scope)
+        kind = "streams" if scope["path"] == _STREAM else "requests"
+        self._require_place(scope, kind)
         has_body = size or "transfer-encoding" in headers
         unread = [await self._uploads.whole(receive) if has_body else b""]
-        self._require_place(scope)
+        self._require_place(scope, kind)
 
         async def replayed() -> Message:
             return {"type": "http.request", "body": unread.pop()} if unread else await receive()
 
-        self._waiting += 1
+        self._open[kind] += 1
         try:
             await self._app(scope, replayed, send)
         finally:
-            self._waiting -= 1
+            self._open[kind] -= 1
 
-    def _require_place(self, scope: Scope) -> None:
-        if self._waiting >= MOST_WAITING and scope["path"] != "/metrics":
-            raise HTTPException(429, f"{MOST_WAITING} requests are waiting.", RETRY)
+    def _require_place(self, scope: Scope, kind: str) -> None:
+        if self._open[kind] >= _MOST_OPEN[kind] and scope["path"] != "/metrics":
+            raise HTTPException(429, f"{_MOST_OPEN[kind]} {kind} are open.", RETRY)
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:

@@ -1,21 +1,25 @@
 """The data routes. Each parses, makes one call of the library, and returns its result."""
 
+import asyncio
 from typing import Annotated, Any
 
-import orjson
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from cluster.base import require
 from distributed.serve import bodies, schemas
-from distributed.serve.bodies import at_most
+from distributed.serve.bodies import as_json, at_most
+from distributed.serve.schemas import Count, Start
 from distributed.serve.service import Service
 from reid.client import MOST_HITS, MOST_QUERIES
-from reid.data.decode import frames_warning
+from reid.data import decode
+from reid.data.decode import Named, frames_warning
 from reid.gallery.batch import by_plural
 from reid.ranking.registry import SERVED
 
 _SEARCHES = schemas.EmbeddingSearch, schemas.ImageSearch
 _ADDITIONS = schemas.EmbeddingAddition, schemas.ImageAddition
+_JPEG: Any = {200: {"content": {"image/jpeg": {}}}}
+_PREVIEW_SIDE = 4096
 
 
 def data_routes(service: Service) -> APIRouter:
@@ -36,17 +40,23 @@ def data_routes(service: Service) -> APIRouter:
             queries = body.embeddings
             frames = []
             model = body.model
-        at_most(len(queries), MOST_QUERIES, "queries")
-        at_most(len(queries) * body.top, MOST_HITS, "hits in all")
-        answers = await service.search(
-            *(queries, body.top, body.ranker),
-            where=body.where and body.where.model_dump(),
-            modality=body.modality,
-            model=model,
+        options: dict[str, Any] = {
+            "where": body.where and body.where.model_dump(),
+            "modality": body.modality,
+            "model": model,
+            "by_track": body.by_track,
             **service.options.get(body.ranker, {}),
-        )
-        results = {"results": [answer.as_dict() for answer in answers], **_warnings(frames)}
-        return Response(orjson.dumps(results), media_type="application/json")
+        }
+        like = getattr(body, "like", None)
+        count = 0 if queries is None else len(queries)
+        at_most(count, MOST_QUERIES, "queries")
+        if body.together or like is not None or not count:
+            asked = queries, body.top, body.ranker
+            answers = await call(gallery.search, *asked, like=like, together=True, **options)
+        else:
+            at_most(count * body.top, MOST_HITS, "hits in all")
+            answers = await service.search(queries, body.top, body.ranker, **options)
+        return as_json({"results": answers, **_warnings(frames)})
 
     @router.post("/images", openapi_extra=bodies.described(*_ADDITIONS))
     async def add(request: Request) -> dict[str, list[str]]:
@@ -88,40 +98,58 @@ def data_routes(service: Service) -> APIRouter:
         return {"erased": _found(await call(gallery.erase, [id]))}
 
     @router.post("/erasures")
-    async def erase_several(body: schemas.Erasure) -> dict[str, int]:
+    async def erase_several(body: schemas.Selection) -> dict[str, int]:
         """Erase several records. Ids that are not here are passed over."""
         return {"erased": await call(gallery.erase, body.ids)}
 
-    @router.delete("/people/{name:path}")
-    async def erase_person(name: str) -> dict[str, int]:
-        """Erase every record that bears this name."""
-        return {"erased": _found(await call(gallery.erase_person, name))}
-
-    @router.post("/names")
-    async def name(body: schemas.Naming) -> dict[str, int]:
-        """Give records a name; null takes it away."""
-        return {"named": await call(gallery.name, body.ids, body.person)}
-
-    @router.get(
-        "/thumbnail", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}}
-    )
+    @router.get("/thumbnail", response_class=Response, responses=_JPEG)
     async def thumbnail(id: str) -> Response:
         """A record's picture."""
         return Response(_found(await call(gallery.thumbnail, id)), media_type="image/jpeg")
 
+    @router.post("/preview", response_class=Response, responses=_JPEG)
+    async def preview(request: Request) -> Response:
+        """The picture that is the body, as reid reads it, in a form that a browser can show."""
+        picture = Named("the picture", await request.body())
+        shown = await asyncio.to_thread(decode.thumbnail, picture, _PREVIEW_SIDE, _PREVIEW_SIDE)
+        return Response(shown, media_type="image/jpeg")
+
     @router.get("/blocks", response_model=dict[str, list[list[schemas.Record]]])
-    async def blocks(
-        start: Annotated[int, Query(ge=0, le=2**31)] = 0,
-        count: Annotated[int, Query(ge=1, le=100)] = 20,
-    ) -> object:
+    async def blocks(start: Start = 0, count: Count = 20) -> Response:
         """The records of some blocks, largest first."""
-        found = await call(gallery.blocks, start, count)
-        return {"blocks": [[record._asdict() for record in block] for block in found]}
+        return as_json({"blocks": await call(gallery.blocks, start, count)})
+
+    @router.get("/block", response_model=dict[str, list[schemas.Record]])
+    async def block(id: str) -> Response:
+        """The records that share a block with this one."""
+        return as_json({"records": await call(gallery.block_of, id)})
+
+    @router.get("/unnamed", response_model=dict[str, list[schemas.Group]])
+    async def unnamed(start: Start = 0, count: Count = 20) -> Response:
+        """The blocks in which nobody is confirmed, largest first."""
+        return as_json({"groups": await call(gallery.unnamed, start, count)})
 
     @router.get("/stats")
     async def stats() -> dict[str, object]:
-        """Counts, the model, and the rankers that are served."""
-        return await call(gallery.stats) | {"shards": service.shards, "rankers": SERVED}
+        """Counts, the cameras, the model, and the rankers that are served."""
+        counts, cameras = await call(lambda: (gallery.stats(), gallery.cameras()))
+        return counts | {"cameras": cameras, "shards": service.shards, "rankers": SERVED}
+
+    @router.post("/calibration")
+    async def calibrate(body: schemas.Calibration) -> dict[str, object]:
+        """Calibrate on the gallery's own records, for this false-match rate."""
+        return await call(gallery.calibrate, rate=body.rate)
+
+    @router.get("/retention")
+    async def older(days: Annotated[float, Query(gt=0)]) -> dict[str, int]:
+        """How many records this retention period would erase now."""
+        return {"records": await call(gallery.count_older, days)}
+
+    @router.post("/retention")
+    async def retain(body: schemas.Retention) -> dict[str, float | None]:
+        """From now on, erase each record this many days after it was added."""
+        await call(gallery.retain, body.days)
+        return {"days": body.days}
 
     return router
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from cluster.base import require
-from reid.cli import cropping, gallery, searching
+from reid.cli import cropping, gallery, people, searching
 from reid.cli.options import DATA, MODEL, AsJson, RankerConfig, Variant
 from reid.cli.parsing import App
 from reid.ranking.registry import RANKERS, RankerSettings
@@ -216,6 +216,29 @@ def tune(
 
 
 @app.command()
+def compare(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs' folders.")],
+    report: Annotated[Path | None, typer.Option(help="Also write HTML, with curves.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Set runs side by side: the settings that differ, their scores and their curves."""
+    from reid.cli import console
+
+    with console.command():
+        from reid.run import compare as library
+
+        comparison = library.compare(runs)
+        if as_json:
+            print(json.dumps(comparison._asdict(), indent=2))
+        for table in () if as_json else comparison.tables():
+            console.print_table(table)
+            print()
+        if report:
+            library.write_comparison(report, comparison)
+            console.log.print(f"Report: {report.absolute()}")
+
+
+@app.command()
 def export(
     model: Annotated[Path, typer.Option(help=MODEL)],
     output: Annotated[Path, typer.Option(help="The ONNX file to write.")],
@@ -236,4 +259,5 @@ def export(
 app.command()(cropping.crops)
 app.add_typer(gallery.app, name="gallery")
 app.command()(searching.search)
+app.command()(people.sightings)
 app.command()(searching.serve)

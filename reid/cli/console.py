@@ -113,7 +113,8 @@ def print_rows(rows: Sequence[Any]) -> None:
 
     def shown(field: str, cell: Any) -> str:
         if isinstance(cell, float):
-            return iso(cell) if field == "time" else f"{cell:.4f}"
+            return iso(cell) if field in ("time", "start", "end") else f"{cell:.4f}"
+        cell = " ".join(cell) if isinstance(cell, list) else cell
         return "-" if cell is None else printable(str(cell))
 
     for row in [rows[0]._fields, *rows] if rows else ():

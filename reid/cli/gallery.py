@@ -125,7 +125,9 @@ def list_records(folder: GalleryFolder, as_json: AsJson = False) -> None:
 def erase(
     folder: GalleryFolder,
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
-    person: Annotated[str | None, typer.Option(help="Erase every record with this name.")] = None,
+    person: Annotated[
+        str | None, typer.Option(help="Erase this person's confirmed records.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Erase records from the disk, for good."""
@@ -135,9 +137,13 @@ def erase(
         require(bool(ids) != bool(person), "Give either ids or --person.")
         for name in ids or ():
             require(name in gallery, f"The gallery has no id {name!r}. Nothing was erased.")
+        suggested = [one for one in gallery.records_of(person) if one.suggested] if person else []
         count = gallery.erase_person(person) if person else gallery.erase(ids or ())
-        require(count, f"Nobody in the gallery is named {person!r}.")
-        console.print_result({"erased": count}, "Erased {erased} records.", as_json)
+        left = {"suggested": [record.id for record in suggested]} if suggested else {}
+        console.print_result({"erased": count, **left}, "Erased {erased} records.", as_json)
+        if suggested and not as_json:
+            print("These were only suggested as theirs, and are still there. Check them:")
+            console.print_rows(suggested)
 
 
 @app.command()
@@ -156,18 +162,25 @@ def calibrate(
     """Set the threshold for a match. With no DATA, the gallery's own records stand in."""
     with opened(folder) as (gallery, progress):
         from reid.cli import console
+        from reid.gallery.batch import by_plural
 
         if data is None:
-            thresholds = gallery.calibrate(rate=rate)
+            report = gallery.calibrate(rate=rate)
         else:
             dataset = _chosen(data, variant, modality=modality, split=split)
             embeddings = gallery.embedder().embed_dataset(dataset, progress)
-            columns = dataset.table.to_pydict()
-            facts = columns["modality"], columns.get("person")
-            thresholds = gallery.calibrate(embeddings, *facts, rate=rate)
-        listed = ", ".join(f"{value:.3f} ({kind} probes)" for kind, value in thresholds.items())
-        summary = f"For a false-match rate of {{rate}}, a match needs a similarity above {listed}."
-        console.print_result({"rate": rate, "thresholds": thresholds}, summary, as_json)
+            report = gallery.calibrate(
+                embeddings, **by_plural(dataset.table.to_pydict()), rate=rate
+            )
+        summary = (
+            "At a rate of {rate}, {strangers_matched} of {strangers} strangers' images match. "
+        )
+        summary += (
+            "{known_missed} of {known} images of known people are missed."
+            if report["known"]
+            else "No image is of a known person, so their misses are unmeasured."
+        )
+        console.print_result(report, summary, as_json)
 
 
 @app.command()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import typer
 
 from cluster.base import InputError, require
-from reid.cli.options import AsJson, GalleryFolder, RankerConfig
+from reid.cli.options import AsJson, Conditions, GalleryFolder, RankerConfig, filters_of
 from reid.progress import Progress
 from reid.ranking.registry import SERVED
 
@@ -20,25 +20,32 @@ if TYPE_CHECKING:
 
 
 class _Query(NamedTuple):
+    """`options` are those that `Gallery.search` and the client share."""
+
     images: list[Path]
-    modality: str
-    top: int
-    ranker: str
-    where: dict[str, Any]
+    like: str | None
+    modality: str | None
+    options: dict[str, Any]
 
 
 def search(
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="One person in each.")],
     folder: GalleryFolder,
-    modality: Annotated[str, typer.Option(help="The queries': visible or infrared.")],
+    images: Annotated[
+        list[Path] | None, typer.Argument(metavar="[IMAGE]...", help="One person in each.")
+    ] = None,
+    modality: Annotated[str | None, typer.Option(help="The images': visible or infrared.")] = None,
+    like: Annotated[
+        str | None, typer.Option("--id", help="Search by this record's track instead.")
+    ] = None,
+    together: Annotated[
+        bool, typer.Option("--together", help="The images all show one person.")
+    ] = False,
+    by_track: Annotated[
+        bool, typer.Option("--by-track", help="Only the best hit of each track.")
+    ] = False,
     top: Annotated[int, typer.Option(help="Hits for each query.")] = 10,
     ranker: Annotated[str, typer.Option(help=f"{', '.join(SERVED)}.")] = "block",
-    where: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="KEY=VALUE", help="Only records of a modality or camera, since or until."
-        ),
-    ] = None,
+    where: Conditions = None,
     picture: Annotated[Path | None, typer.Option(help="Also draw the hits into this PNG.")] = None,
     config: RankerConfig = None,
     as_json: AsJson = False,
@@ -47,29 +54,34 @@ def search(
     from reid.cli import console
 
     with console.command() as progress:
-        filters: dict[str, Any] = {}
-        for key, _, value in (condition.partition("=") for condition in where or ()):
-            require(value, f"--where takes KEY=VALUE, such as camera=gate, not {key!r}.")
-            is_bound = key in ("since", "until")
-            require(not (is_bound and key in filters), f"--where has {key} twice.")
-            filters[key] = value if is_bound else [*filters.get(key, ()), value]
+        images = images or []
+        require(bool(images) != bool(like), "Give either images or --id.")
+        require(modality or like, "Give the images' --modality.")
         require(
             not picture or picture.resolve() not in {image.resolve() for image in images},
             f"--picture would overwrite the query {picture}.",
         )
-        query = _Query(images, modality, top, ranker, filters)
+        options = {"top": top, "ranker": ranker, "together": together, "by_track": by_track}
+        query = _Query(images, like, modality, options | {"where": filters_of(where)})
         answers = None if picture or config else _from_service(folder, query)
         answers = answers or _from_folder(folder, query, config, picture, progress)
         if as_json:
             return print(json.dumps({"results": [one.as_dict() for one in answers]}, indent=2))
-        for image, answer in zip(images, answers, strict=True):
-            verdict = {
-                None: "suggestions only, as the gallery is not calibrated",
-                False: "no match",
-                True: f"a match, {answer.person or 'unnamed'}",
-            }[answer.match]
-            print(console.printable(f"{image}: {verdict}"))
+        for title, answer in zip(images or [like], answers, strict=False):
+            others = f" and {len(images) - 1} more" if together and images[1:] else ""
+            print(console.printable(f"{title}{others}: {_in_words(answer)}"))
             console.print_rows(answer.hits)
+
+
+def _in_words(answer: "Answer") -> str:
+    names = (hit.person for hit in answer.hits if hit.person_id == answer.candidate)
+    who = answer.person or next(names, None) or answer.candidate or "unnamed"
+    return {
+        None: "suggestions only, as the gallery is not calibrated",
+        "no match": "no match",
+        "possible": f"possibly {who}, but strangers come this near too often to say",
+        "match": f"a match, {who}",
+    }[answer.verdict]
 
 
 def _from_service(folder: Path, query: _Query) -> "list[Answer] | None":
@@ -77,11 +89,13 @@ def _from_service(folder: Path, query: _Query) -> "list[Answer] | None":
     from reid.client import Client
     from reid.gallery.access import address_of, token_of
 
-    images, modality, top, ranker, where = query
+    images, like, modality, options = query
     with suppress(InputError, OSError):  # the folder has no limits, and names any fault
         if url := address_of(folder := folder.expanduser()):
             with Client(url, token_of(folder)) as client:
-                return client.search_images(images, modality, top, ranker, where=where)
+                if like:
+                    return client.search(like=like, modality=modality, **options)
+                return client.search_images(images, modality or "", **options)
     return None
 
 
@@ -91,15 +105,16 @@ def _from_folder(
     from reid.cli.compose import ranker_options
     from reid.gallery.gallery import Gallery
 
-    images, modality, top, ranker, where = query
+    images, like, modality, options = query
     with Gallery.open(folder, create=False) as gallery:
-        rows = gallery.embedder().embed(images, modality, progress)
-        options = ranker_options(config).get(ranker, {})
-        answers = gallery.search(rows, top, ranker, where=where, modality=modality, **options)
+        rows = gallery.embedder().embed(images, modality or "", progress) if images else None
+        settings = ranker_options(config).get(options["ranker"], {})
+        answers = gallery.search(rows, like=like, modality=modality, **options, **settings)
         if picture:
             from reid.report.hits import draw_hits
 
-            draw_hits(picture, images, answers, gallery)
+            shown = images[: len(answers)] or [gallery.thumbnail(like or "") or b""]
+            draw_hits(picture, shown, answers, gallery)
     return answers
 
 

@@ -65,7 +65,7 @@ def run_demo(overrides: Sequence[str], output: Path, progress: Progress) -> None
     paths = evaluation.bench.test.column("path")
     person = evaluation.bench.person
     out.print("\nPeople that it never saw. Each infrared query, then its nearest visible images:")
-    for query, hits in sample_searches(evaluation, "cosine"):
+    for query, hits, _ in sample_searches(evaluation, "cosine"):
         marks = [
             f"{paths[hit]} {'ok' if person[hit] == person[query] else 'no'}" for hit in hits[:3]
         ]

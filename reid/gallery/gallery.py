@@ -1,5 +1,6 @@
 """`reid.Gallery`: the calls that Python, the command line and HTTP all make."""
 
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -21,6 +22,7 @@ from reid.gallery.own_model import Maker
 from reid.gallery.records import Record
 from reid.gallery.reembedding import embed_again
 from reid.gallery.shard import LocalShards, ShardSet
+from reid.gallery.state import DAY
 from reid.gallery.store import FILE, FORMAT
 from reid.gallery.watching import Watching
 from reid.settings import Values
@@ -141,6 +143,14 @@ class Gallery(Asking, Watching):
             self._state.settings.retention_days = days
         len(self)  # erases what is already older
 
+    def count_older(self, days: float) -> int:
+        """Count the records that `retain` would erase now."""
+        with self._state.reading():
+            catalogue = self._state.catalogue
+            return int(
+                (catalogue.live & (catalogue.column("added") < time.time() - DAY * days)).sum()
+            )
+
     def reindex(self, model: "Embedder | None" = None, originals: Dataset | None = None) -> None:
         """Regroup all records. With another `model`, first embed them with it: from their files
         in `originals`, or else from their thumbnails. A failure leaves the gallery as it was."""
@@ -217,9 +227,16 @@ class Gallery(Asking, Watching):
                     and settings.watched
                     and self._judge.is_ready(self._evidence, calibration, PEOPLE)
                 ),
+                "events": settings.events,
                 "retention_days": settings.retention_days,
                 "format": FORMAT,
             }
+
+    def cameras(self) -> list[str]:
+        with self._state.reading():
+            catalogue = self._state.catalogue
+            seen = np.bincount(catalogue.column("camera")[catalogue.having("camera")])
+            return sorted(catalogue.decoded("camera", np.flatnonzero(seen)))
 
     def check(self) -> None:
         """Be ready to search, loading what is missing, or raise `UnavailableError`."""

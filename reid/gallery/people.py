@@ -23,14 +23,14 @@ class People(Core):
     """The calls of `Gallery` that concern people. A person is given by id or by name."""
 
     def people(self, find: str = "", start: int = 0, count: int | None = None) -> list[Person]:
-        """List people by name, and the nameless last; only those whose name holds `find`."""
+        """List people by name, the nameless last. `find` is part of a name, or a whole id."""
         wanted = (checked_name(find, "find") or "").casefold()
         with self._state.reading(indexed=True):
             census = self._state.catalogue.census()
             keys = [
                 (not name, folded, census.ids[code], code)
                 for code, name in census.names.items()
-                if wanted in (folded := (name or "").casefold())
+                if wanted in (folded := (name or "").casefold()) or wanted == census.ids[code]
             ]
             return self._described([key[-1] for key in sorted(keys)[start:][:count]])
 

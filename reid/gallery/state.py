@@ -23,7 +23,7 @@ from reid.settings import Values
 
 SPARE_CELLS = 1024
 _FEWEST_TO_COMPACT = 1000
-_DAY = 86_400
+DAY = 86_400
 
 
 @dataclass
@@ -274,7 +274,7 @@ class State:
             self.index = Index(self.store, self.catalogue, self.shards, self.store.blocks(), *shape)
 
     def _deadline(self) -> float:
-        return time.time() - _DAY * (self.settings.retention_days or np.inf)
+        return time.time() - DAY * (self.settings.retention_days or np.inf)
 
     def _has_expired(self) -> bool:
         return self.catalogue.oldest < self._deadline()

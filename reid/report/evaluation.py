@@ -33,10 +33,11 @@ def write_evaluation_report(file: Path, evaluation: Evaluation) -> None:
     )
 
 
-def sample_searches(evaluation: Evaluation, ranker: str) -> list[tuple[int, Ints]]:
-    """A few queries of the first trial, the same for every ranker, with their nearest images.
+def sample_searches(evaluation: Evaluation, ranker: str) -> list[tuple[int, Ints, int]]:
+    """A few queries of the first trial, the same for every ranker, with their nearest images
+    and their number of right answers.
 
-    All are rows of the test table. Images that the protocol excludes are left out.
+    Images are rows of the test table. Those that the protocol excludes are left out.
     """
     bench = evaluation.bench
     setting = evaluation.settings[0]
@@ -48,9 +49,9 @@ def sample_searches(evaluation: Evaluation, ranker: str) -> list[tuple[int, Ints
     searches = []
     for query in np.random.default_rng(0).permutation(len(trial.query)).tolist():
         counted = who.counted(query)
-        if (who.gallery_person[counted] == who.query_person[query]).any():
+        if right := int((who.gallery_person[counted] == who.query_person[query]).sum()):
             hits = found[query][counted[found[query]]][:_SHOWN]
-            searches.append((int(trial.query[query]), trial.gallery[hits]))
+            searches.append((int(trial.query[query]), trial.gallery[hits], right))
         if len(searches) == _QUERIES:
             break
     return searches
@@ -60,8 +61,9 @@ def ranked_strips(evaluation: Evaluation, ranker: str) -> list[Strip]:
     test, person = evaluation.bench.test, evaluation.bench.person
     paths = test.column("path")
     strips = []
-    for query, hits in sample_searches(evaluation, ranker):
+    for query, hits, right in sample_searches(evaluation, ranker):
         marks = np.where(person[hits] == person[query], "right", "wrong")
         pictures = [thumbnail(test.root, *hit) for hit in zip(paths[hits], marks, strict=True)]
-        strips.append(Strip("", [[thumbnail(test.root, paths[query])], pictures]))
+        caption = f"Right answers: {right}, with {(marks == 'right').sum()} shown"
+        strips.append(Strip(caption, [[thumbnail(test.root, paths[query])], pictures]))
     return strips

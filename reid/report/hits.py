@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from cluster.base import require
-from reid.data.decode import opened
+from reid.data.decode import Source, opened
 from reid.files import replacing
 from reid.gallery.gallery import Gallery
 from reid.gallery.records import Answer
@@ -15,7 +15,7 @@ _HEIGHT, _WIDTH, _GAP, _CAPTION = 160, 72, 8, 30
 
 
 def draw_hits(
-    file: Path, queries: Sequence[Path], answers: Sequence[Answer], gallery: Gallery
+    file: Path, queries: Sequence[Source], answers: Sequence[Answer], gallery: Gallery
 ) -> None:
     kind = Image.registered_extensions().get(file.suffix.lower())
     require(kind in ("PNG", "JPEG"), f"The picture must be a .png or .jpg file, not {file.name}.")

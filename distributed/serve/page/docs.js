@@ -1,13 +1,9 @@
 // Draws /openapi.json: each route's fields, and a form that sends a request to this service.
+import { element } from "./dom.js";
+
 const $ = (id) => document.getElementById(id);
 const FORM = "multipart/form-data";
 let token, schemas;
-
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
 
 const send = (path, options = {}) =>
   fetch(`.${path}`, { ...options, headers: { Authorization: `Bearer ${token}`, ...options.headers } });
