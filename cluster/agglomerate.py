@@ -82,7 +82,7 @@ def _stranger_ceilings(rows: Floats, *expected: float) -> list[float]:
     powers = np.log(256 / np.array(expected)) / np.log(8)
     ceilings = [float(1 - np.median(near * (near / far) ** power)) for power in powers]
     middle, spread = strangers(rows)
-    if (nearest_stranger := 1 - np.median(near)) > middle + _SURELY_KNOWN * spread:
+    if (nearest_stranger := 1 - float(np.median(near))) > middle + _SURELY_KNOWN * spread:
         return [(middle + nearest_stranger) / 2] * len(expected)  # it is a near-duplicate instead
     return ceilings
 

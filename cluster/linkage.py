@@ -46,7 +46,9 @@ def _merge(
     following = np.full(count, -1)
     last = np.arange(count)
     first_named = np.full(name.max() + 1, -1)
-    for row in np.flatnonzero(name >= 0):
+    for row in range(count):
+        if name[row] < 0:
+            continue
         kept = first_named[name[row]]
         if kept < 0:
             first_named[name[row]] = row

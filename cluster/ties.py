@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cluster.base import Ints, numbered
 
@@ -30,7 +31,7 @@ class Ties(NamedTuple):
         apart = labels[self.apart[:, inside[self.apart].all(axis=0)]]
         return type(self)(name, np.unique(apart[:, apart[0] != apart[1]], axis=1))
 
-    def enforced(self, labels: Ints) -> Ints:
+    def enforced(self, labels: Ints) -> NDArray[np.int64]:
         """Change labels as little as it takes to hold. -1 is an outlier, and stays one if unnamed.
 
         A named row goes to its name. So do the others of its cluster, unless that has two names.
@@ -48,7 +49,7 @@ class Ties(NamedTuple):
         leaving = leaving[~named[leaving] & (labels[leaving] >= 0)]
         labels[leaving] = labels.max(initial=0) + 1 + np.arange(len(leaving))
         labels[labels >= 0] = numbered(labels[labels >= 0])
-        return labels
+        return labels.astype(np.int64)
 
 
 def sole_name(labels: Ints, name: Ints) -> Ints:

@@ -40,7 +40,13 @@ class Hints(NamedTuple):
         place = np.full(len(self.name), -1)
         place[rows] = np.arange(len(rows))
         refusals = np.stack([place[self.refusals[0]], self.refusals[1]])
-        return self._make([*(column[rows] for column in self[:-1]), refusals[:, refusals[0] >= 0]])
+        return type(self)(
+            self.sensor[rows],
+            self.track[rows],
+            self.moment[rows],
+            self.name[rows],
+            refusals[:, refusals[0] >= 0],
+        )
 
     @property
     def has_tracks(self) -> bool:

@@ -67,7 +67,7 @@ def search(
         answers = answers or _from_folder(folder, query, config, picture, progress)
         if as_json:
             return print(json.dumps({"results": [one.as_dict() for one in answers]}, indent=2))
-        for title, answer in zip(images or [like], answers, strict=False):
+        for title, answer in zip([*images, like], answers, strict=False):
             others = f" and {len(images) - 1} more" if together and images[1:] else ""
             print(console.printable(f"{title}{others}: {_in_words(answer)}"))
             console.print_rows(answer.hits)
@@ -113,8 +113,8 @@ def _from_folder(
         if picture:
             from reid.report.hits import draw_hits
 
-            shown = images[: len(answers)] or [gallery.thumbnail(like or "") or b""]
-            draw_hits(picture, shown, answers, gallery)
+            stored = [gallery.thumbnail(like) or b""] if like else []
+            draw_hits(picture, [*images[: len(answers)], *stored], answers, gallery)
     return answers
 
 

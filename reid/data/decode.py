@@ -73,8 +73,8 @@ def decode(
 def frames_warning(frames: Sequence[str]) -> str:
     others = f", and {len(frames) - 1} more" if frames[1:] else ""
     return (
-        f"This looks like a whole frame: {min(frames)}{others}. reid does not find people in a "
-        "frame, so crop each image to one person."
+        f"This looks like a whole frame: {min(frames)}{others}. Each image must be one person: "
+        "`reid crops` cuts them out of frames and video."
     )
 
 

@@ -85,7 +85,7 @@ class Judge:
         nobody = np.zeros(len(queries), np.int64)
         found = Finding(nobody, nobody - 1, np.ones(len(queries)))
         for scope, curve in curves.items():
-            best, lead = evidence.leads(scope, queries, own and own[scope])
+            best, lead = evidence.leads(scope, queries, own[scope] if own else None)
             # With two ways to match, each may take half of the rate.
             share = (len(curves) * curve.share(lead)).clip(max=1)
             if scope == PEOPLE:
@@ -93,9 +93,8 @@ class Judge:
                 continue
             is_named = (found.share <= stored["rate"]) | (owners[best] > 0)
             better = ~is_named & (share < found.share)
-            found = Finding(
-                *np.where(better, [nobody, best], found[:2]), np.where(better, share, found.share)
-            )
+            person, block = np.where(better, 0, found.person), np.where(better, best, found.block)
+            found = Finding(person, block, np.where(better, share, found.share))
         return found
 
     def is_ready(self, evidence: Evidence, stored: Values, scope: str | None = None) -> bool:

@@ -45,7 +45,8 @@ class Census:
 
     def identified(self, batch: Batch) -> Batch:
         """Give arriving records their people's ids. A name has one id, and an id one name."""
-        pairs = list(zip(batch.columns["person"], batch.columns["person_id"], strict=True))
+        listed = zip(batch.columns["person"], batch.columns["person_id"], strict=True)
+        pairs = [(None, name) if name in self.by_id else (name, given) for name, given in listed]
         id_of: dict[str, str | None] = {}
         name_of: dict[str | None, str] = {}
         for name, given in dict.fromkeys(pairs):

@@ -93,7 +93,7 @@ class Evidence:
 
     def _update_sums(self) -> Ints:
         changed = np.array(sorted(self.index.changed_people - {0}), np.int64)
-        if (more := changed.max(initial=0) + 1 - len(self._sums)) > 0:
+        if (more := int(changed.max(initial=0)) + 1 - len(self._sums)) > 0:
             self._sums = np.pad(self._sums, ((0, more), (0, 0)))
             self._vectors = np.pad(self._vectors, ((0, more), (0, 0)))
         for part in chunks(changed, 256):

@@ -100,7 +100,7 @@ class People(Core):
             (gone, other_name), (kept, name) = map(census.who, codes)
             refusals = catalogue.refusals(catalogue.having("detached"))
             theirs = self._rows_of(codes[0])
-            named = [] if name else census.rows_of(codes[1])
+            named = census.rows_of(0 if name else codes[1])
             rows = np.unique(np.concatenate([theirs, named, refusals[0, refusals[1] == codes[0]]]))
             suggested = set(catalogue.values("id", theirs))
 
@@ -113,7 +113,7 @@ class People(Core):
                 return record | ({"likely": kept} if is_theirs else {})
 
             watched = state.settings.watched
-            self._edit(rows.astype(np.int64), edit)
+            self._edit(rows, edit)
             if gone in watched:
                 state.settings.watched = sorted({*watched, str(kept)} - {gone})
                 state.audit("watch", watched=len(state.settings.watched))

@@ -24,7 +24,7 @@ def draw_hits(
     sheet = Image.new("RGB", (columns * across + 3 * _GAP, len(answers) * down + _GAP), "white")
     for row, (query, answer) in enumerate(zip(queries, answers, strict=True)):
         verdict = {None: "", False: "no match", True: "match"}[answer.match]
-        cells: list[tuple[Path | bytes | None, str]] = [(query, f"query\n{verdict}")]
+        cells: list[tuple[Source | None, str]] = [(query, f"query\n{verdict}")]
         for hit in answer.hits:
             name = (hit.person or f"block {hit.block}").replace("\n", " ")[:12]
             cells.append((gallery.thumbnail(hit.id), f"{hit.similarity:.2f}\n{name}"))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow.parquet as pq
 
 from cluster.base import require
@@ -76,7 +77,9 @@ def write_comparison(file: Path, comparison: Comparison) -> None:
     for name, title in _CURVES.items():
         with chart(charts, title, "epoch", "") as axes:
             for run, line in zip(comparison.runs, comparison.curves[name], strict=True):
-                axes.plot(line, marker=".", label=" " + run.replace("$", r"\$"))  # as plain text
+                axes.plot(
+                    np.array(line, float), marker=".", label=" " + run.replace("$", r"\$")
+                )  # as plain text
     write_page(file, "comparison.html", tables=comparison.tables(), charts=charts)
 
 

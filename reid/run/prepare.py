@@ -21,6 +21,7 @@ from reid.models.store import load_model
 from reid.models.weights import IMAGENET, RANDOM, pretrained_network
 from reid.progress import Progress, silent
 from reid.run.folder import RunFolder
+from reid.run.holdout import Holdout, hold_out
 from reid.storage import as_uri, local
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class Prepared:
     Attributes:
         dataset: Every split, for scoring once training is over.
         training: The rows that `images` were decoded from. It has people only if supervised.
+        held: When fine-tuning with no test split, what was kept from training to compare on.
     """
 
     config: TrainConfig
@@ -41,6 +43,7 @@ class Prepared:
     dataset: Dataset
     training: Dataset
     images: dict[str, CachedImages]
+    held: Holdout | None = None
 
 
 @contextmanager
@@ -67,6 +70,11 @@ def prepared(config: TrainConfig, progress: Progress = silent) -> Iterator[Prepa
             logger.info("No data.root was given, so this trains on a sample of drawn people.")
             dataset = read_dataset(sample.render(folder.sample))
         training, modalities = training_rows(dataset, config)
+        held = None
+        # With every image named and no tracks, people can make a test split of their own.
+        is_footage = training.has_any("track") or bool(training.lacking("person"))
+        if earlier_model(config) and is_footage and not has_test_people(dataset):
+            training, held = hold_out(training)
         size = config.model.size
         try:
             images = {
@@ -76,9 +84,19 @@ def prepared(config: TrainConfig, progress: Progress = silent) -> Iterator[Prepa
             counts = " and ".join(f"{len(side)} {modality}" for modality, side in images.items())
             source = path_text(config.data.root or dataset.root)
             logger.info("Read %s training images from %s", counts, source)
-            yield Prepared(config, folder, network, dataset, training, images)
+            yield Prepared(config, folder, network, dataset, training, images, held)
         finally:
             shutil.rmtree(folder.cache, ignore_errors=True)
+
+
+def has_test_people(dataset: Dataset) -> bool:
+    return dataset.has("split") and dataset.for_testing().has_any("person")
+
+
+def earlier_model(config: TrainConfig) -> Path | None:
+    """Return the folder of the model that a run fine-tunes, if it does."""
+    weights = config.model.weights
+    return None if weights in (IMAGENET, RANDOM) or not (path := local(weights)).is_dir() else path
 
 
 def starting_network(config: TrainConfig) -> Network:

@@ -23,8 +23,9 @@ from reid.progress import Progress, silent
 from reid.ranking.registry import settings_in
 from reid.report.training import write_training_report
 from reid.run.finish import finish_model
-from reid.run.prepare import Prepared, starting_network
-from reid.run.verdict import judge
+from reid.run.holdout import NOT_COMPARED, Holdout, compared
+from reid.run.prepare import Prepared, earlier_model, has_test_people, starting_network
+from reid.run.verdict import Verdict, judge
 from reid.training.checkpoint import Checkpoint
 
 logger = logging.getLogger(__name__)
@@ -47,11 +48,34 @@ def write_results(run: Prepared, state: Checkpoint, progress: Progress = silent)
     evaluation = test_scores(run.dataset, embedder, DEFAULT_RANKERS, config, progress)
     maps = _maps(run, evaluation, progress) if evaluation else None
     verdict = judge(config, state.history, state.chosen_epoch, embedder.trained["images"], maps)
+    if earlier := earlier_model(config):
+        verdict = _against_earlier(verdict, run, earlier, embedder, evaluation, progress)
     embedder.trained["verdict"] = verdict._asdict()
     save_with_scores(embedder, evaluation, folder.model, folder.metrics)
     labelled = replace(run.training, table=labels)
     write_training_report(folder.report, config, history, labelled, embedder, evaluation)
     folder.publish()
+
+
+def _against_earlier(
+    verdict: Verdict,
+    run: Prepared,
+    earlier: Path,
+    embedder: Embedder,
+    evaluation: Evaluation | None,
+    progress: Progress,
+) -> Verdict:
+    """A fine-tuned model has learnt only if it beats the old one."""
+    held = run.held
+    if evaluation:
+        held = Holdout(evaluation.bench.test, evaluation.settings[0], "the test split")
+    if not held:
+        return verdict._replace(findings=[*verdict.findings, NOT_COMPARED])
+    try:
+        is_better, finding = compared(held, Embedder.load(earlier), embedder, progress)
+    except InputError as error:  # it should not cost the report
+        return verdict._replace(findings=[*verdict.findings, f"It was not compared. {error}"])
+    return Verdict(is_better, [finding, *verdict.findings[1:]])
 
 
 def _maps(run: Prepared, evaluation: Evaluation, progress: Progress) -> tuple[float, float]:
@@ -104,7 +128,7 @@ def test_scores(
     """Score on the test split, if there is a labelled one."""
     test = dataset.for_testing()
     options = settings_in(config)
-    if not (dataset.has("split") and test.has_any("person")):
+    if not has_test_people(dataset):
         return None
     options["anfi"]["head"] = embedder.head
     try:

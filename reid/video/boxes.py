@@ -35,7 +35,9 @@ class Boxes(NamedTuple):
         return cls(table[:, 0].astype(int), table[:, 1].astype(int), table[:, 2:6], table[:, 6])
 
     def take(self, rows: Ints | Mask | slice) -> Self:
-        return self._make(column[rows] for column in self)
+        return type(self)(
+            self.frame[rows], self.track[rows], self.corners[rows], self.confidence[rows]
+        )
 
     def in_frame(self, number: int) -> slice:
         return slice(*np.searchsorted(self.frame, (number, number + 1)))

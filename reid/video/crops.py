@@ -111,8 +111,11 @@ def crops(
     damaged |= {path_text(source.path): source.damage for source in waiting if source.damage}
     for path, damage in damaged.items():
         logger.warning("%s is damaged: %s. What could be read is kept.", path, damage.rstrip("."))
-    totals = (sum(one[key] for one in receipts) for key in ("crops", "tracks", "frames"))
-    return Cropped(site.folder / table.FILE, *totals, len(found) - len(waiting), damaged)  # type: ignore[call-arg]
+    count, tracks, frames = (
+        sum(one[key] for one in receipts) for key in ("crops", "tracks", "frames")
+    )
+    skipped = len(found) - len(waiting)
+    return Cropped(site.folder / table.FILE, count, tracks, frames, skipped, damaged)
 
 
 def _opened(paths: list[Path], fps: float | None) -> tuple[list[Source], dict[str, str]]:

@@ -80,8 +80,9 @@ class Source:
             stream = video.streams.video[0]
             for image in self._images(video):
                 first = image.time if first is None else first
-                timed = not self._is_steady and image.time is not None
-                seconds = image.time - first if timed else number / self.fps
+                seconds = number / self.fps
+                if not self._is_steady and image.time is not None and first is not None:
+                    seconds = image.time - first
                 number += 1
                 yield Frame(number, seconds, partial(_upright, image))
             if stream.frames - number > self.fps or (
@@ -92,7 +93,7 @@ class Source:
     def _images(self, video: InputContainer) -> Iterator[av.VideoFrame]:
         """A bad packet costs only its own frames."""
         stream = video.streams.video[0]
-        stream.thread_type = "AUTO"
+        stream.cctx.thread_type = "AUTO"
         try:
             for packet in video.demux(stream):
                 try:
@@ -114,9 +115,10 @@ class Source:
             raise InputError(f"Cannot read {path_text(self.path)}: {error.strerror}.") from error
         with video:
             require(video.streams.video, f"{path_text(self.path)} holds no video.")
-            stream = video.streams.video[0]
+            codec = video.streams.video[0].cctx
+            require(codec, f"{path_text(self.path)} is in a format that FFmpeg cannot decode.")
             require(
-                stream.width * stream.height <= MAX_PIXELS,
+                codec.width * codec.height <= MAX_PIXELS,
                 f"The frames of {path_text(self.path)} exceed {MAX_PIXELS} pixels.",
             )
             yield video

@@ -6,7 +6,7 @@ from PIL import Image
 from reid.data.schema import INFRARED, VISIBLE
 
 _GRID = 48, 32
-_LEAST_COLOUR = 1.5  # grey levels
+_LEAST_COLOUR = 3  # grey levels. Streets by night have 5 or more, and a compressed tint under 2.
 _COLOURED_SHARE = 0.1  # more than a caption or a logo covers
 
 

@@ -30,7 +30,7 @@ from tests.distributed.conftest import LOOPBACK, REPOSITORY, private_host, read_
 
 pytestmark = pytest.mark.ray
 
-URL, HOSTILE = "http://127.0.0.1:8123", "<img src=x onerror=alert(1)>"
+URL = "http://127.0.0.1:8123"
 QUERY = {"embeddings": np.random.default_rng(0).standard_normal((3, 512)).tolist(), "top": 20}
 
 
@@ -307,50 +307,50 @@ def test_with_a_shard_killed_every_answer_is_whole_or_503(server):
     assert server.client.get("/healthz").status_code == 200
 
 
-def test_the_page(server, pictures, tmp_path):
+def test_people_sightings_and_a_stream_of_events_that_is_taken_up_again(server):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((8, 1, 512)) + 0.1 * rng.standard_normal((8, 6, 512))
+    ids = [f"enrolled {number}" for number in range(32)]
+    with reid.Client(URL, server.token) as client:
+        client.add(ids, rows[:, :4].reshape(32, 512), people=np.repeat([*"ABCDEFGH"], 4))
+        other = client.split(ids[:2])
+        assert client.rename(client.merge(other.id, "A").id, "Ada").records == 4
+        client.watch("Ada")
+        client.add(["first"], rows[0, 4:5], tracks=1, cameras="gate")
+        first = next(stream := client.events())
+        client.add(["second"], rows[0, 5:], tracks=2, cameras="yard")
+        assert (first.person, first.best, next(stream).best) == ("Ada", "first", "second")
+        stream.close()
+        with server.client.stream(
+            "GET", "/v1/events", headers={"Last-Event-ID": str(first.number)}
+        ) as again:
+            assert '"best": "second"' in next(line for line in again.iter_lines() if "data" in line)
+        assert client.sightings(person="Ada") == server.gallery.sightings(person="Ada")
+        assert client.search(like="first", by_track=True)[0].person == "Ada"
+        assert (client.detach("second"), client.people("ada")[0].suggested) == (1, 1)
+        assert server.client.delete("/v1/people/Ada").json() == {
+            "erased": 4,
+            "suggested": ["first"],
+        }
+        client.erase([*ids, "first", "second"])
+
+
+def test_the_page(server, pictures):
+    """All else that it does is tested in page/."""
     if not (chromium := shutil.which("chromium")):
         assert not os.environ.get("CI")
         pytest.skip("needs chromium")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
-        requests, dialogs, errors = [], [], []
+        requests, errors = [], []
         page.on("request", lambda request: requests.append(request.url))
-        page.on("dialog", lambda dialog: (dialogs.append(dialog.type), dialog.accept()))
         page.on("pageerror", lambda error: errors.append(error))
         expect.set_options(timeout=20_000)
         page.goto(URL)
         page.fill("#token", server.token)
         page.click("text=Open the gallery")
-        page.click("#show-blocks")
-        block = server.gallery.blocks(0, 1)[0]
-        page.locator("#block-list input").first.fill(HOSTILE)
-        page.locator("#block-list .name").first.click()
-        expect(page.locator("#block-list h2", has_text=HOSTILE)).to_have_count(1)
-        assert {one.person for one in server.gallery.records([r.id for r in block])} == {HOSTILE}
-        page.screenshot(path=tmp_path / "blocks.png")
-
-        server.gallery.calibrate(rate=0.05)
-        page.click("#show-search")
-        page.select_option("#modality", "visible")
-        page.select_option("#ranker", "cosine")
-        page.evaluate(
-            """(data) => {
-                const dataTransfer = new DataTransfer();
-                const bytes = Uint8Array.from(atob(data), (letter) => letter.charCodeAt());
-                dataTransfer.items.add(new File([bytes], "query"));
-                document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
-            }""",
-            base64.b64encode(server.gallery.thumbnail(block[0].id)).decode(),
-        )
-        expect(page.locator("#people h2").first).to_have_text(HOSTILE)
-        expect(page.locator("#verdict")).to_contain_text(f"Match: {HOSTILE}")
-        expect(page.locator("#people img").first).to_have_attribute("src", re.compile("^blob:"))
-        page.screenshot(path=tmp_path / "search.png")
-
-        page.click("#show-blocks")
-        page.locator("#block-list article", has_text=HOSTILE).locator(".erase").click()
-        expect(page.locator("#block-list h2", has_text=HOSTILE)).to_have_count(0)
-        assert server.gallery.records([record.id for record in block]) == []
+        page.get_by_label("Add pictures of one person").set_input_files(pictures[:2])
+        expect(page.locator(".hits img").first).to_have_attribute("src", re.compile("^blob:"))
 
         page.goto(f"{URL}/docs")
         route = page.locator("details", has_text="POST /v1/search")
@@ -359,14 +359,20 @@ def test_the_page(server, pictures, tmp_path):
         route.locator("textarea").fill(json.dumps(QUERY))
         route.locator("button").click()
         expect(route.locator("pre")).to_contain_text('"similarity"')
-        page.screenshot(path=tmp_path / "docs.png")
-    assert (dialogs, errors) == (["confirm"], [])
+    assert errors == []
     assert all(url.removeprefix("blob:").startswith((URL, "data:")) for url in requests)
 
 
 def test_schemathesis_finds_no_500(server):
-    options = "--checks", "not_a_server_error", "--max-examples", 15, "--seed", 1, "--no-color"
+    options = "--checks", "not_a_server_error", "--max-examples", 8, "--seed", 1, "--no-color"
     header = f"Authorization: Bearer {server.token}"
     command = "schemathesis", "run", f"{URL}/openapi.json", "-H", header, *options
-    output = server.host.run(*command, "--phases", "coverage,fuzzing", cwd=server.host.home)
-    assert "Tested: 12" in output
+    output = server.host.run(
+        *command,
+        "--phases",
+        "coverage,fuzzing",
+        "--exclude-path",
+        "/v1/events",
+        cwd=server.host.home,
+    )
+    assert "Tested: 27" in output

@@ -12,6 +12,7 @@ from cluster import InputError
 from reid.cli.compose import compose
 from reid.data.readers import read_dataset
 from reid.evaluation.protocols import settings
+from reid.run.compare import compare, write_comparison
 from reid.run.folder import durable_path
 from reid.run.prepare import prepared
 from reid.run.results import write_results
@@ -163,3 +164,16 @@ def test_the_model_is_saved_even_if_the_starting_weights_have_gone(
     with pytest.raises(InputError, match="no weights"):
         write_results(run, state)
     assert reid.Embedder.load(run.folder.model).trained["epoch"] == state.chosen_epoch
+
+
+def test_runs_are_compared_by_what_differs(finished, tmp_path):
+    (other := tmp_path / "<b>$\\other$").mkdir()
+    (other / "config.yaml").write_text(finished.config.read_text().replace("seed: 0", "seed: 5"))
+    found = compare([finished.path, other])
+    assert found.settings == {"seed": [0, 5]}
+    scored = json.loads(finished.metrics.read_text())["cosine"]["all"]["map"]
+    assert found.scores["cosine.all.map"] == [scored, None]
+    assert list(map(len, found.curves["quality"])) == [3, 0]
+    write_comparison(page := tmp_path / "both.html", found)
+    assert "&lt;b&gt;$" in page.read_text()
+    assert "Right answers: " in finished.report.read_text()

@@ -89,8 +89,8 @@ def test_a_study_keeps_its_trials(stored):
 
 def test_a_gallery_has_every_record(stored, expected):
     with reid.Gallery.open("gallery", create=False) as gallery:
-        assert gallery.stats() == expected["stats"] | {"format": 2}
-        assert [list(map(str, record)) for record in gallery.records()] == expected["records"]
+        assert gallery.stats().items() >= (expected["stats"] | {"format": 2}).items()
+        assert [list(map(str, record[:6])) for record in gallery.records()] == expected["records"]
         assert all(gallery.thumbnail(record.id) for record in gallery.records())
         assert gallery.embedder().fingerprint == expected["fingerprint"]
         answers = gallery.search(np.load("embeddings.npy")[:4], 5, "cosine")
@@ -101,7 +101,7 @@ def test_a_gallery_that_cannot_be_written_is_read_as_it_is(stored, expected, mon
     before = Path("gallery/gallery.sqlite").read_bytes()
     monkeypatch.setattr("os.access", lambda *given: False)  # root may write to any file
     with reid.Gallery.open("gallery", create=False) as gallery:
-        assert [list(map(str, record)) for record in gallery.records()] == expected["records"]
+        assert [list(map(str, record[:6])) for record in gallery.records()] == expected["records"]
     assert Path("gallery/gallery.sqlite").read_bytes() == before
 
 

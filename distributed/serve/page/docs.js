@@ -52,7 +52,7 @@ function trial(method, path, parameters, body) {
       if (filled.includes(`{${name}}`)) filled = filled.replace(`{${name}}`, encodeURIComponent(value));
       else if (value) query.set(name, value);
     }
-    if (/erasures|DELETE/.test(method + path) && !confirm("Erase these records for good?")) return;
+    if (/erasures|DELETE|POST.v1.retention/.test(method + path) && !confirm("Erase these records for good?")) return;
     try {
       const options = body ? { body: json[0].value, headers: { "Content-Type": "application/json" } } : {};
       const response = await send(`${filled}?${query}`, { method, ...options });

@@ -20,11 +20,11 @@ export async function answered({ results: [answer], warnings = [] }, modality) {
 }
 
 function verdict({ verdict: word, confidence, hits }, person) {
-  const who = person ? link(address("person", person.id), nameOf(person)) : "someone who has no name yet";
+  const who = () => person ? link(address("person", person.id), nameOf(person)) : "someone who has no name yet";
   const odds = `About 1 stranger in ${Number((1 / Math.max(1e-6, 1 - confidence)).toPrecision(1)).toLocaleString()} comes this near.`;
   const [kind, ...words] = {
-    match: ["done", element("b", {}, "Match: ", who, ". "), odds, " Check it yourself."],
-    possible: ["warned", element("b", {}, "Possibly ", who, ". "), odds],
+    match: ["done", element("b", {}, "Match: ", who(), ". "), odds, " Check it yourself."],
+    possible: ["warned", element("b", {}, "Possibly ", who(), ". "), odds],
     "no match": ["plain", element("b", {}, "No match. "), hits.length ? "These are only the nearest pictures." : ""],
     null: ["plain", "These are the nearest pictures. To learn whether one is a match, ", link("#/gallery", "calibrate the gallery"), "."],
   }[word];

@@ -98,7 +98,7 @@ export function picker(records, markOf = () => null) {
   }
   const all = button(`Choose all ${records.length.toLocaleString()}`, () => choose(records, true), "quiet");
   const none = button("Choose none", () => choose(records, false), "quiet");
-  const made = box("picker", box("row", all, none, count), grid(records, make, refresh));
+  const made = box("picker", box("row", all, none, count), grid(records.toSorted((a, b) => a.time - b.time), make, refresh));
   made.chosen = () => records.filter((record) => chosen.has(record));
   made.required = () => {
     if (!chosen.size) throw new Error("Choose some pictures first.");

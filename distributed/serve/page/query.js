@@ -35,6 +35,7 @@ export function editor(picture, changed, removed) {
   const outline = box("outline");
   const image = show(element("img", { alt: `The query ${picture.file.name}`, draggable: false }), picture.preview);
   const frame = box("frame", image, outline);
+  image.addEventListener("load", () => frame.classList.toggle("wide", image.naturalWidth > image.naturalHeight));
   const inputs = SIDES.map(() => element("input", { type: "number", min: 0, max: 100, step: "any" }));
   function set(sides) {
     const [left, top, right, bottom] = (picture.sides = sides);

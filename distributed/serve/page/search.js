@@ -47,7 +47,9 @@ export async function search({ query: asked, signal }) {
     fill(results, element("p", { className: "message plain", role: "status" }, "Searching…"));
     const failed = (error) => [element("p", { className: "message failed", role: "alert" }, error.message)];
     const shown = await ask({ signal: own }).catch(failed);
-    if (!own.aborted) fill(results, shown);
+    if (own.aborted) return;
+    fill(results, shown);
+    shown[0].scrollIntoView({ block: "nearest" });
   }
 
   function draw() {
@@ -65,7 +67,10 @@ export async function search({ query: asked, signal }) {
   });
   const choose = chooser("Add pictures of one person", (files) => take(files, like ? [] : query.pictures));
   const more = element("details", {}, element("summary", {}, "More options"), field("Rank by", ranker), tick("One hit for each pass", byTrack));
-  const controls = form("stack", run, taken, fields, more, submit("Search"));
+  // On a phone the answer comes below these, so they start folded.
+  const open = Boolean(asked.camera || asked.since || asked.until) || matchMedia("(min-width: 701px)").matches;
+  const limits = element("details", { open }, element("summary", {}, "Camera and time"), box("stack", fields));
+  const controls = form("stack", run, taken, limits, more, submit("Search"));
   controls.onchange = run;
   if (query.waiting.length) take(query.waiting.splice(0), []);
   else draw();

@@ -19,7 +19,7 @@ function lines(sightings) {
     style: { left: `${place(one.start)}%`, width: `${place(one.end) - place(one.start)}%` },
   });
   const rows = [...Map.groupBy(timed, (one) => one.camera)].flatMap(([camera, own]) => {
-    const apart = new Map(own.map((one) => [Math.round((place(one.start) * MOST_MARKS) / 100), one]));
+    const apart = new Map(own.map((one) => [`${Math.round((place(one.start) * MOST_MARKS) / 100)} ${one.confirmed}`, one]));
     const ariaLabel = counted(own.length, "pass", "passes");
     return [element("span", {}, where(camera)), element("div", { className: "line", role: "img", ariaLabel }, [...apart.values()].map(mark))];
   });

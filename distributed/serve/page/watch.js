@@ -62,10 +62,11 @@ export async function watch({ signal }) {
   return [
     heading("Watch list"),
     people.length && !stats.watching && element("p", { className: "message warned" }, idle),
-    people.length ? box("cards", people.map(personCard)) : note("Nobody is watched. Open one of the ", link("#/people", "people"), ", and choose Watch."),
     box("row", element("h2", {}, "Events"), state),
     note(`The last ${KEPT}, newest first. An event is a lead for a person to check.`),
     none,
     events,
+    element("h2", {}, "Watched people"),
+    people.length ? box("cards", people.map(personCard)) : note("Nobody is watched. Open one of the ", link("#/people", "people"), ", and choose Watch."),
   ];
 }

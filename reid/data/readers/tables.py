@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from cluster.base import InputError, require
 from reid.data.names import STRANGER, STRANGER_MARKS, plain_name
+from reid.data.readers.exports import is_export, read_export
 from reid.data.schema import TABLE_COLUMNS
 from reid.data.table import MODALITY_NAMES, SPLITS, Dataset, Row
 
@@ -28,6 +29,8 @@ _MISSING = frozenset(
 def read_table(file: Path) -> Dataset:
     """Read the `TABLE_COLUMNS`. People and cameras stay text, so `007` and `7` differ."""
     try:
+        if is_export(file):
+            return read_export(file)
         lines = _parquet_lines(file) if file.suffix.lower() == ".parquet" else _csv_lines(file)
         rows = dict(_rows(file, lines))
     except UnicodeDecodeError as error:

@@ -84,7 +84,7 @@ def test_another_model_is_refused_until_the_gallery_is_embedded_again(folder, wa
         expected = other.embed([walkers / name for name in batch.ids[:9]], "visible")
         assert (expected * batch.embeddings[:9]).sum(axis=1).min() > least
     after = listed(folder)
-    assert (after["records"], after["false_match_rate"]) == (before["records"], None)
+    assert (after["records"], after["false_match_rate"]) == (before["records"], 0.1)
     assert [path.name for path in folder.glob("model-*")] == [f"model-{other.fingerprint}"]
     call(*add)
 

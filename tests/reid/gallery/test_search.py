@@ -158,7 +158,7 @@ def test_only_a_calibrated_gallery_asserts_and_strangers_match_rarely(gallery):
     stored = (person < 100) & (np.arange(6000) % 2 == 0)
     known, strangers = (person < 100) & ~stored, rows[person >= 200]
     gallery.add(np.flatnonzero(stored), rows[stored], people=person[stored])
-    assert {answer[1:] for answer in gallery.search(rows[known])} == {(None, None, None)}
+    assert {answer[1:] for answer in gallery.search(rows[known])} == {(None,) * 6}
     with pytest.raises(InputError, match="at least 100 infrared images"):
         gallery.calibrate(strangers[:99])
     gallery.calibrate(rows[(person < 200) & ~stored], "infrared", person[(person < 200) & ~stored])
@@ -167,8 +167,11 @@ def test_only_a_calibrated_gallery_asserts_and_strangers_match_rarely(gallery):
     named = np.array([answer.person for answer in gallery.search(rows[known])])
     assert (named == person[known].astype(str)).mean() > 0.9
 
-    gallery.add([f"more {n}" for n in range(300)], strangers[:300])  # more chances to match wrongly
-    assert gallery.search(rows[known][:1])[0].match is None
+    more = (person >= 100) & (person < 200)  # more chances to match wrongly
+    gallery.add(np.flatnonzero(more), rows[more], people=person[more])
+    assert np.mean([one.match for one in gallery.search(strangers)]) <= 0.02
+    named = np.array([answer.person for answer in gallery.search(rows[known])])
+    assert (named == person[known].astype(str)).mean() > 0.85
 
 
 def test_searching_leaves_torchs_threads_alone(gallery):
