@@ -46,7 +46,7 @@ def desk(walkers, finished, tiny, make_loop, trials_here, tmp_path, monkeypatch)
     for name, file in zip(("day/1.jpg", "day/2.jpg", "night/7.png"), data.files(), strict=False):
         Path(name).parent.mkdir(exist_ok=True)
         Image.open(file).save(name)
-    draw_clip(Path("gate.mp4"), walkers, frames=12)
+    draw_clip(Path("gate.mp4"), walkers)
     test = data.for_testing()
     rows = zip(test.files(), test.column("modality"), test.column("person"), strict=True)
     Path("labelled.csv").write_text(

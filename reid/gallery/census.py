@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -26,18 +27,23 @@ class Census:
         names: Sequence[str | None],
         name: Ints,
     ) -> None:
-        self._rows = rows[np.argsort(codes, kind="stable")]
+        self._rows, self._codes = rows, codes
         self.counts = np.bincount(codes, minlength=len(ids))
-        self._ends = self.counts.cumsum()
         self.people = np.flatnonzero(self.counts)
         self.ids = ids
-        last = name[self._rows[self._ends[self.people] - 1]].tolist()
-        self.names = dict(zip(self.people.tolist(), (names[one] for one in last), strict=True))
+        of_person = np.zeros(len(ids), np.int64)
+        of_person[codes] = name[rows]
+        self.names = {code: names[of_person[code]] for code in self.people.tolist()}
         self.by_name: dict[str | None, int] = {n: code for code, n in self.names.items() if n}
         self.by_id = {ids[code]: code for code in self.names}
 
     def rows_of(self, code: int) -> Ints:
-        return self._rows[self._ends[code] - self.counts[code] : self._ends[code]]
+        rows, ends = self._by_person
+        return rows[ends[code] - self.counts[code] : ends[code]]
+
+    @cached_property
+    def _by_person(self) -> tuple[Ints, Ints]:
+        return self._rows[np.argsort(self._codes, kind="stable")], self.counts.cumsum()
 
     def who(self, code: int) -> tuple[str | None, str | None]:
         """Return a person's id and name; or two Nones."""
@@ -47,7 +53,7 @@ class Census:
         """Give arriving records their people's ids. A name has one id, and an id one name."""
         listed = zip(batch.columns["person"], batch.columns["person_id"], strict=True)
         pairs = [(None, name) if name in self.by_id else (name, given) for name, given in listed]
-        id_of: dict[str, str | None] = {}
+        id_of: dict[str | None, str | None] = {}
         name_of: dict[str | None, str] = {}
         for name, given in dict.fromkeys(pairs):
             if name in self.by_name:

@@ -10,7 +10,9 @@ from cluster.base import Floats
 FEWEST_PEOPLE = 5
 _SHARES = np.geomspace(1, 1e-8, 65)
 _TAIL = 0.1
-_CAUTION = 0.7  # one look-alike fails many times over, so a sample's rate is too low more often
+# One look-alike fails many times over, so a sample's rate is more often too low than too high; and
+# the fewer its people, the more so.
+_CAUTION, _FEW = 0.7, 50
 
 
 class Curve(NamedTuple):
@@ -23,7 +25,7 @@ class Curve(NamedTuple):
     def of(cls, leads: Floats, people: int) -> Self:
         """Take the highest of three estimates: the sample's own, an exponential tail's, and
         Student's bound, which guards against a few `people` who include no look-alike."""
-        shares = _CAUTION * _SHARES
+        shares = min(_CAUTION, people / (people + _FEW)) * _SHARES
         start = np.quantile(leads, 1 - _TAIL)
         level = float(leads[leads >= start].mean())
         tail = np.where(shares < _TAIL, start + (level - start) * np.log(_TAIL / shares), -np.inf)

@@ -1,10 +1,12 @@
 """The watch list, and the events that new tracks raise. Nothing is sent anywhere."""
 
 import logging
+from typing import NamedTuple
 
 import numpy as np
 
 from cluster.base import Ints
+from reid.data.schema import MODALITIES
 from reid.gallery.batch import Batch
 from reid.gallery.calibration import DEFAULT_RATE
 from reid.gallery.core import Who
@@ -20,6 +22,13 @@ NOT_READY = (
     "or not, or is calibrated on images of strangers."
 )
 _EARLIER_FRAMES = 64
+
+
+class _Track(NamedTuple):
+    """An arriving track: its `places` in the batch, and its `earlier` rows in the gallery."""
+
+    places: list[int]
+    earlier: Ints
 
 
 class Watching(People):
@@ -69,36 +78,54 @@ class Watching(People):
     def _with_events(self, batch: Batch, replaced: Ints) -> Batch:
         """Mark the arriving tracks that match a watched person, and have raised no event yet."""
         state = self._state
-        settings, catalogue, columns = state.settings, state.catalogue, batch.columns
-        if not settings.watched:
+        if not (state.settings.watched and (calibration := state.settings.calibration)):
             return batch
         state.need_index()
-        tracks: dict[object, list[int]] = {}
-        for at, track in enumerate(columns["track"]):
-            if not columns["person_id"][at]:
-                tracks.setdefault((columns["camera"][at], track) if track else at, []).append(at)
-        earlier = catalogue.by_track([key for key in tracks if isinstance(key, tuple)])
-        records = batch.table.to_pylist()
-        for key, places in tracks.items():
-            rows = np.setdiff1d(earlier.get(key, replaced[:0]), replaced)
-            if not catalogue.column("person_id")[rows].any():  # or an operator knows already
-                self._mark(batch, records, places, rows)
+        evidence, records = self._evidence, batch.table.to_pylist()
+        tracks = self._arriving(batch, replaced)
+        for modality in MODALITIES:
+            own = [one for one in tracks if records[one.places[0]]["modality"] == modality]
+            if not own:
+                continue
+            earlier = [one.earlier[-_EARLIER_FRAMES:] for one in own]
+            places = [one.places for one in own]
+            frames = (
+                batch.embeddings[np.concatenate(places)],
+                evidence.index.stored(np.concatenate(earlier)),
+            )
+            track = [np.arange(len(own)).repeat(list(map(len, part))) for part in (places, earlier)]
+            queries = evidence.pooled(np.vstack(frames), np.concatenate(track))
+            if found := self._judge.find(evidence, calibration, queries, modality, (PEOPLE,)):
+                for at in np.flatnonzero(found.share <= calibration["rate"]):
+                    self._mark(batch, records, own[at], int(found.person[at]), 1 - found.share[at])
         return batch.with_records(records)
 
-    def _mark(self, batch: Batch, records: list[dict], places: list[int], earlier: Ints) -> None:
-        state, evidence = self._state, self._evidence
-        settings, catalogue = state.settings, state.catalogue
-        assert settings.calibration
-        frames = np.vstack(
-            [batch.embeddings[places], evidence.index.stored(earlier[-_EARLIER_FRAMES:])]
+    def _arriving(self, batch: Batch, replaced: Ints) -> list[_Track]:
+        """Leave out the tracks that an operator has confirmed."""
+        catalogue, columns = self._state.catalogue, batch.columns
+        places: dict[object, list[int]] = {}
+        for at, track in enumerate(columns["track"]):
+            places.setdefault((columns["camera"][at], track) if track else at, []).append(at)
+        stored = catalogue.by_track([key for key in places if isinstance(key, tuple)])
+        going = set(replaced.tolist())
+        tracks = (
+            _Track(
+                own, np.array([row for row in stored.get(key, ()) if row not in going], np.int64)
+            )
+            for key, own in places.items()
         )
-        query = evidence.pooled(frames, np.zeros(len(frames), int))
-        modality = records[places[0]]["modality"]
-        found = self._judge.find(evidence, settings.calibration, query, modality, (PEOPLE,))
-        if not found or found.share[0] > settings.calibration["rate"]:
-            return
-        code = int(found.person[0])
-        person = catalogue.census().ids[code]
+        return [
+            track
+            for track in tracks
+            if not any(columns["person_id"][at] for at in track.places)
+            and not catalogue.column("person_id")[track.earlier].any()
+        ]
+
+    def _mark(
+        self, batch: Batch, records: list[dict], track: _Track, code: int, confidence: float
+    ) -> None:
+        settings, catalogue, evidence = self._state.settings, self._state.catalogue, self._evidence
+        person, (places, earlier) = catalogue.census().ids[code], track
         refused = " ".join(records[at]["detached"] or "" for at in places).split()
         if (
             person not in settings.watched
@@ -108,9 +135,11 @@ class Watching(People):
             return
         for at in places:
             records[at]["likely"] = person
-        raised = catalogue.column("event")[earlier] > 0
-        if code not in catalogue.column("likely")[earlier[raised]]:
-            likeness = evidence.wccn(frames[: len(places)]) @ evidence.table(PEOPLE)[0][code]
+        raised = earlier[catalogue.column("event")[earlier] > 0]
+        if code not in catalogue.column("likely")[raised]:
+            likeness = evidence.wccn(batch.embeddings[places]) @ evidence.table(PEOPLE)[0][code]
             settings.events += 1
-            event = {"event": settings.events, "confidence": 1 - float(found.share[0])}
-            records[places[likeness.argmax()]] |= event
+            records[places[likeness.argmax()]] |= {
+                "event": settings.events,
+                "confidence": confidence,
+            }

@@ -109,9 +109,9 @@ def join_sides(
         if config.clustering.wccn:
             nodes = whitened_nodes(nodes, views)
         blocks = match_into_blocks(nodes, entered, config.matching, shards)
-    blocks = np.split(ties.enforced(np.concatenate(blocks)), [len(first.block)])[: len(sides)]
+    settled = np.split(ties.enforced(np.concatenate(blocks)), [len(first.block)])[: len(sides)]
     joined = {
         modality: replace(side, block=block, matchable=None)
-        for (modality, side), block in zip(sides.items(), blocks, strict=True)
+        for (modality, side), block in zip(sides.items(), settled, strict=True)
     }
     return Labelling(joined, quality(list(sides.values())), time.perf_counter() - start)

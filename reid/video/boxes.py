@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -46,15 +47,11 @@ class Boxes(NamedTuple):
 def read_boxes(file: Path) -> Boxes:
     """Read a tracker's results, or ground truth, where a confidence of 0 marks a box to ignore."""
     try:
-        lines = file.read_text(encoding="utf-8-sig").splitlines()
+        text = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{file} is not UTF-8 text. Save it as CSV UTF-8.") from error
-    cells = [(number, _cells(line)) for number, line in enumerate(lines, 1)]
-    cells = [(number, own) for number, own in cells if own and not own[0].startswith("#")]
-    if cells and cells[0][1][0].lower().startswith("frame"):
-        _require_order(file, cells.pop(0)[1])
-    require(cells, f"{file} holds no boxes.")
-    boxes = Boxes.of([_row(own, f"Line {number} of {file}") for number, own in cells])
+    boxes = Boxes.of(list(_rows(file, text)))
+    require(len(boxes.frame), f"{file} holds no boxes.")
     tracked = np.stack([boxes.frame, boxes.track], axis=1)[boxes.track >= 0]
     for frame, track in tracked[1:][(tracked[1:] == tracked[:-1]).all(axis=1)][:1]:
         raise InputError(f"{file} has two boxes for track {track} in frame {frame}.")
@@ -63,6 +60,25 @@ def read_boxes(file: Path) -> Boxes:
         return boxes._replace(confidence=np.ones(len(boxes.frame)))
     boxes = boxes.take(boxes.confidence != 0)
     return boxes._replace(confidence=(boxes.confidence / boxes.confidence.max()).clip(0.01))
+
+
+def _rows(file: Path, text: str) -> Iterator[list[float]]:
+    """A title or a header may stand above the boxes."""
+    require(
+        not (
+            re.search(r"[;\t]", text) and re.search(r"\d,\d", text) and re.search(r"\d\.\d", text)
+        ),
+        f"{file} has both points and commas in its numbers. Leave out thousands separators.",
+    )
+    width = 0
+    for number, cells in enumerate(map(_cells, text.splitlines()), 1):
+        if not width and any(cell.lower().startswith("frame") for cell in cells) and cells[5:]:
+            _require_order(file, cells)
+        elif cells and (width or cells[0][:1].isdigit()):
+            width = width or len(cells)
+            where = f"Line {number} of {file}"
+            require(len(cells) == width, f"{where} has {len(cells)} cells, and others {width}.")
+            yield _row(cells, where)
 
 
 def _cells(line: str) -> list[str]:
@@ -76,14 +92,17 @@ def _cells(line: str) -> list[str]:
 
 def _require_order(file: Path, header: list[str]) -> None:
     sizes = [re.sub(r"^(bb|bbox|box)[_ ]?", "", name.lower())[:1] for name in header[4:6]]
-    require(sizes == ["w", "h"], f"{file} must have the columns {_COLUMNS}, in that order.")
+    require(
+        sizes == ["w", "h"] and header[0].lower().startswith("frame"),
+        f"{file} must have the columns {_COLUMNS}, in that order.",
+    )
 
 
 def _row(cells: list[str], where: str) -> list[float]:
     try:
         frame, track, left, top, width, height, confidence = map(float, [*cells, "1"][:7])
     except ValueError as error:
-        raise InputError(f"{where} must hold numbers: {_COLUMNS}.") from error
+        raise InputError(f"{where} must hold numbers for {_COLUMNS}: {error}") from error
     row = [frame, track, left, top, left + width, top + height, confidence]
     require(
         all(math.isfinite(one) and abs(one) < 2**53 for one in row)

@@ -7,7 +7,6 @@ from reid.video.boxes import Boxes
 from reid.video.detection import NO_EXTRA
 
 _SECONDS_LOST = 1.5  # a longer wait lets the next passer-by inherit the track
-_STARTS_TRACK, _SURE = 0.9, 0.8
 _SAME_BOX = 0.6  # IoU
 _BUFFER = 0.3  # boxes are widened by this share, as people move far between two looks
 _FEWEST_BOXES = 3
@@ -27,8 +26,6 @@ def tracked(boxes: Boxes, fps: float, stride: int = 1) -> Boxes:
     tracker = trackers.ByteTrackTracker(
         lost_track_buffer=round(30 * _SECONDS_LOST),
         frame_rate=fps / stride,
-        track_activation_threshold=_STARTS_TRACK,
-        high_conf_det_threshold=_SURE,
         minimum_consecutive_frames=1,
         iou=trackers.BIoU(_BUFFER),
     )

@@ -100,8 +100,8 @@ def test_a_rotated_video_is_turned_upright(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "\ufeff1,7,10.5,20,30,40,1,-1,-1,-1\r\n\r\n2,7,11,20,30,40,0,1,1\r\n",
-        "frame;id;bb_left;bb_top;bb_width;bb_height\n1;7;10,5;20;30;40\n;;;;;",
+        "\ufeff1,7,10.5,20,30,40,1,-1,-1,-1\r\n\r\n2,7,11,20,30,40,0,1,1,1\r\n",
+        "Gate camera\nframe;id;bb_left;bb_top;bb_width;bb_height\n1;7;10,5;20;30;40\n;;;;;",
         "0 7 10.5 20 30 40 -1 -1 -1 -1",
         '"1.0", "7.0", "1.05e1", "20", "30", "40", "0.9"',
     ],
@@ -121,6 +121,7 @@ def test_boxes_as_trackers_and_spreadsheets_write_them(text, tmp_path):
     [
         ("1,7,1,1,30,60\n1,7,2,2,30,60", "two boxes for track 7 in frame 1"),
         ("1,7,1,1,30,60\n2,7,1,1", "Line 2"),
+        ("1;7;1.011;20,5;30;60", "thousands"),
         ("frame,id,x1,y1,x2,y2\n1,7,1,1,30,60", "width, height"),
         ("1,7,0.1,0.1,0.2,0.4", "in pixels"),
     ],
