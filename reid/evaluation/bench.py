@@ -45,17 +45,13 @@ class Bench:
     def __init__(self, test: Dataset, embeddings: Floats) -> None:
         self.test = test
         self.embeddings = unit_rows(embeddings)
-        self.person, self._modality = test.codes("person"), test.codes("modality")
-        self._camera = protocols.cameras(test)
-        self._passes = protocols.passes(test)
+        self._facts = protocols.Facts(test)
+        self.person, self._camera = self._facts.person, self._facts.camera
+        self._modality = test.codes("modality")
         self._blocks: dict[bytes, Ints] = {}
 
     def identities(self, trial: Trial, protocol: str) -> Identities:
-        people = self.person[trial.query], self.person[trial.gallery]
-        if protocol in ("track", POOLED):
-            tracks = self._passes[trial.query], self._passes[trial.gallery]
-            return Identities.of(tuple(map(len, trial)), people, tracks, "track")
-        return Identities.of(tuple(map(len, trial)), people, self._cameras(trial), protocol)
+        return self._facts.identities(trial, protocol)
 
     def arguments(self, trial: Trial) -> dict[str, Any]:
         """What a ranker may know of a trial: never its people."""
@@ -73,8 +69,9 @@ class Bench:
         check_settings(ranker, settings)
         arguments = self.arguments(trial)
         if protocol == POOLED:
-            means = directions(cluster_sums(self.embeddings, self._passes)[0])
-            arguments["query"], arguments["gallery"] = (means[self._passes[own]] for own in trial)
+            track = self._facts.track
+            means = directions(cluster_sums(self.embeddings, track)[0])
+            arguments["query"], arguments["gallery"] = (means[track[own]] for own in trial)
         images = Images.checked(**arguments)
         order = np.argsort(trial.gallery)
         key = trial.gallery[order].tobytes() + bytes(protocol == POOLED)

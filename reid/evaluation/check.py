@@ -16,7 +16,6 @@ from reid.data.schema import INFRARED, VISIBLE
 from reid.data.selection import training_rows
 from reid.data.table import Dataset
 from reid.evaluation import protocols
-from reid.evaluation.metrics import Identities
 from reid.parallel import in_parallel
 from reid.progress import Progress, silent
 
@@ -140,12 +139,9 @@ def _scoring(test: Dataset) -> tuple[dict[str, list[str]], list[str]]:
     paths = test.column("path")
     found = {}
     refused = []
-    person = test.codes("person")
-    camera = protocols.cameras(test)
+    facts = protocols.Facts(test)
     for name, protocol, (trial, *_) in settings:
-        people = person[trial.query], person[trial.gallery]
-        seen = (None, None) if camera is None else (camera[trial.query], camera[trial.gallery])
-        who = Identities.of(tuple(map(len, trial)), people, seen, protocol)
+        who = facts.identities(trial, protocol)
         lonely = [
             not (who.gallery_person[who.counted(at)] == own).any()
             for at, own in enumerate(who.query_person)

@@ -13,6 +13,7 @@ from cluster.labels import outliers_apart
 from reid.data.names import STRANGER
 from reid.data.schema import INFRARED, MODALITIES, VISIBLE
 from reid.data.table import Dataset
+from reid.evaluation.metrics import Identities
 
 TRIALS = 10
 POOLED = "pooled"
@@ -74,6 +75,23 @@ def cameras(test: Dataset) -> Ints | None:
 def passes(test: Dataset) -> Ints:
     """Number the tracks. An image with none is its own, and one with two people counts as two."""
     return paired_codes(outliers_apart(test.tracks()), test.codes("person"))
+
+
+class Facts:
+    """A test table's people, cameras and passes, as numbers."""
+
+    def __init__(self, test: Dataset) -> None:
+        self.person, self.camera, self.track = test.codes("person"), cameras(test), passes(test)
+
+    def identities(self, trial: Trial, protocol: str) -> Identities:
+        by_track = protocol in ("track", POOLED)
+        seen = self.track if by_track else self.camera
+        return Identities.of(
+            tuple(map(len, trial)),
+            (self.person[trial.query], self.person[trial.gallery]),
+            (None, None) if seen is None else (seen[trial.query], seen[trial.gallery]),
+            "track" if by_track else protocol,
+        )
 
 
 def _require_all(test: Dataset, column: str, advice: str) -> None:
@@ -201,5 +219,9 @@ def one_shot(test: Dataset, setting: Setting) -> Setting:
     trials = []
     for number in range(TRIALS):
         query, gallery = setting.trials[number % len(setting.trials)]
+        if setting.protocol == "track":  # or the one image could be of the query's own pass
+            track = passes(test)
+            others = gallery[~np.isin(track[gallery], track[query])]
+            gallery = others if len(others) else gallery
         trials.append(Trial(query, _draws(_rows_by(test, gallery, "person"), 1)[number]))
     return Setting(f"{setting.name}-1shot", setting.protocol, trials)

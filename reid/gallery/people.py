@@ -102,15 +102,18 @@ class People(Core):
             theirs = self._rows_of(codes[0])
             named = census.rows_of(0 if name else codes[1])
             rows = np.unique(np.concatenate([theirs, named, refusals[0, refusals[1] == codes[0]]]))
-            suggested = set(catalogue.values("id", theirs))
+            suggested = set(catalogue.values("id", theirs[census.counts[codes[0]] :]))
 
             def edit(record: dict[str, Any]) -> dict[str, Any]:
                 refused = {kept if one == gone else one for one in _refused(record)}
-                record |= {"detached": _listed(refused)}
-                if record["person_id"] in (gone, kept):
-                    return record | _confirming(kept, name or other_name)(record)
-                is_theirs = record["id"] in suggested and kept not in refused
-                return record | ({"likely": kept} if is_theirs else {})
+                follows = record["id"] in suggested or record["likely"] == gone
+                likely = kept if follows else record["likely"]
+                record |= {
+                    "detached": _listed(refused),
+                    "likely": None if likely in refused else likely,
+                }
+                is_theirs = record["person_id"] in (gone, kept)
+                return record | (_confirming(kept, name or other_name)(record) if is_theirs else {})
 
             watched = state.settings.watched
             self._edit(rows, edit)

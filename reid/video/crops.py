@@ -107,7 +107,8 @@ def crops(
         if spread and not boxes:
             logs = [(source, site.folder_of(source) / _DETECTIONS) for source in waiting]
             spread(logs, detector, site.device, progress)
-        receipts = [site.add(source, starts.get(source.digest)) for source in waiting]
+        receipts = [own for one in waiting if (own := site.add(one, starts.get(one.digest)))]
+    require(receipts or len(found) > len(waiting), f"No frame of {found[0].path} can be read.")
     damaged |= {path_text(source.path): source.damage for source in waiting if source.damage}
     for path, damage in damaged.items():
         logger.warning("%s is damaged: %s. What could be read is kept.", path, damage.rstrip("."))
@@ -175,7 +176,8 @@ class _Site:
         )
         return True
 
-    def add(self, source: Source, start: float | None) -> dict[str, Any]:
+    def add(self, source: Source, start: float | None) -> dict[str, Any] | None:
+        """Return its receipt; or None, if no frame can be read."""
         folder = self.folder_of(source)
         start = self._likely_start(source) if start is None else start
         boxes = self.boxes
@@ -186,6 +188,9 @@ class _Site:
         elif boxes.track.max() < 0:
             boxes = tracked(boxes, source.fps)
         rows, last = self._crop(source, boxes, start)
+        if not last:
+            source.damage = "no frame can be read"
+            return None
         if self.boxes and last.number < boxes.frame.max(initial=0):
             source.damage = source.damage or f"it ends at frame {last.number}, before its boxes do"
         require(
@@ -228,7 +233,7 @@ class _Site:
 
     def _crop(
         self, source: Source, boxes: Boxes, start: float
-    ) -> tuple[list[dict[str, str]], Frame]:
+    ) -> tuple[list[dict[str, str]], Frame | None]:
         """Save the best crops, while later frames are decoded. Returns the last frame too."""
         chosen = frame = None
         saved: list[Future[list[dict[str, str]]]] = []
@@ -246,9 +251,7 @@ class _Site:
                 self.progress(
                     f"Cropping {source.path.name}", min(frame.number, source.count), source.count
                 )
-        require(frame and chosen, f"No frame of {source.path} can be read.")
-        assert frame
-        return [row for part in saved for row in part.result()], frame
+        return [row for part in saved for row in part.result()], frame if chosen else None
 
     def _save(
         self, source: Source, folder: Path, frame: Frame, boxes: Boxes, start: float

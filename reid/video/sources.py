@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -58,10 +58,13 @@ class Source:
                 rate = float(stream.average_rate or stream.guessed_rate or FOLDER_FPS)
                 self.fps = fps or rate
                 self.count = stream.frames or round(rate * (video.duration or 0) / av.time_base)
-                recorded = checked_time(video.metadata.get("creation_time"), f"{path}'s time")
+                with suppress(InputError):
+                    recorded = checked_time(video.metadata.get("creation_time"), "Its time")
         files = self._files or [self.path]
         self.began = recorded or files[-1].stat().st_mtime - self.seconds
-        self.digest = hashlib.sha256(b"".join(map(_ends, (files[0], files[-1])))).hexdigest()
+        sizes = repr([file.stat().st_size for file in files]).encode()
+        samples = (_ends(files[at]) for at in sorted({0, len(files) // 2, len(files) - 1}))
+        self.digest = hashlib.sha256(b"".join([sizes, *samples])).hexdigest()
 
     @property
     def seconds(self) -> float:

@@ -11,6 +11,7 @@ import reid
 from reid.config import BatchConfig
 from reid.data.decode import thumbnail
 from reid.data.readers import read_dataset
+from reid.evaluation.check import check
 from reid.gallery import parquet
 from reid.progress import silent
 from reid.run.holdout import compared
@@ -96,6 +97,9 @@ def test_one_camera_is_scored_by_track_and_a_querys_own_pass_never_counts(tmp_pa
     pq.write_table(pa.table(columns), file := tmp_path / "site.parquet")
     scores = reid.evaluate(file, embeddings=file, rankers=["cosine"]).metrics["cosine"]
     assert scores["all"]["rank1"] == scores["tracks"]["rank1"] == 0
+    one_shot = reid.evaluate(file, embeddings=file, rankers=["cosine"], modes=["1shot"])
+    assert one_shot.results["cosine"]["all-1shot"].skipped == 0
+    assert "protocol" not in str(check(read_dataset(file)))
     assert scores["tracks"]["map"] == pytest.approx(100 * (1 / 2 + 1 / 3) / 2, abs=0.01)
 
 

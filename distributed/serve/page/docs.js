@@ -26,7 +26,7 @@ function typeOf(given) {
 function fields(title, { properties, required = [] }) {
   const rows = Object.entries(properties).map(([name, one]) => {
     const need = required.includes(name) ? "required" : `default ${JSON.stringify(one.default ?? null)}`;
-    const cells = [name, typeOf(one), need, one.description ?? ""];
+    const cells = [name, typeOf(one), need, one.description ?? one.anyOf?.[0].description ?? ""];
     return element("tr", {}, ...cells.map((text) => element("td", {}, text)));
   });
   return element("table", {}, element("caption", {}, title), ...rows);

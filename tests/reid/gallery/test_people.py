@@ -21,7 +21,7 @@ from tests.reid.gallery.test_store import on_disk
 NOON = 1_799_582_400.0
 
 
-def walk(person, number, frames=6, dim=64):
+def walk(person, number, frames=6, dim=256):
     """The embeddings of one pass."""
     rng = np.random.default_rng([person, number + 1])
     look = np.random.default_rng(person).standard_normal(dim) + 0.3 * rng.standard_normal(dim)
