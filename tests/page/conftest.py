@@ -55,7 +55,7 @@ def served(gallery, shards=1):
             thread.join()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # a thread can have only one Playwright at a time
 def browser():
     if not (chromium := shutil.which("chromium")):
         assert not os.environ.get("CI")

@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from cluster import InputError
 from cluster.scale import Clustering
+from cluster.ties import Ties
 from reid.config import BatchConfig
 from reid.data.readers import read_dataset
 from reid.methods.default.quality import quality
@@ -69,7 +70,8 @@ def test_fewer_clusters_than_a_batch_wants(prepare, make_loop, counts):
         sides = {}
         for (modality, images), count in zip(run.images.items(), counts, strict=True):
             forced = side_of(images.facts["camera"], person=np.arange(len(images)) % count)
-            sides[modality] = cluster_side(embeddings[modality], forced, run.config, None)
+            named = cluster_side(embeddings[modality], forced, run.config, None)
+            sides[modality] = replace(named, ties=Ties.none(count))  # so that they are matched
         return join_sides(sides, run.config)
 
     loop = make_loop(run, label)

@@ -165,7 +165,7 @@ def test_a_video_is_not_taken_for_a_table(tmp_path):
     (tmp_path / "clip.mp4").write_bytes(b"\0\0\0\x18ftypmp42\xff\xfe")
     result = call("check", tmp_path / "clip.mp4")
     assert (result.exit_code, "CSV" in result.stderr) == (2, False)
-    assert "videos and archives are not read" in result.stderr
+    assert "For a video, first run `reid crops`" in result.stderr
 
 
 def test_an_empty_root_is_not_the_sample(tmp_path):
