@@ -23,7 +23,6 @@ _LINKED_WITHIN = 0.97  # farther pairs are many, and add next to nothing to a me
 # Any few nearest neighbours have a fair silhouette: among real people it is highest at the least
 # k1, where a cluster is a fifth of a person. So each unit of log k1 below the trusted one costs.
 _DOUBT, TRUSTED_K1 = 0.04, 20
-TRACKS_K1 = 6  # the trusted one among tracks, of which a person has few
 _SAMPLE = 2000
 _MOST_NEIGHBOURS = 50_000_000  # rows times k1, which memory grows with
 

@@ -21,7 +21,7 @@ from cluster.base import (
 from cluster.centres import centre, cluster_sums
 from cluster.labels import first, outliers_apart
 from cluster.recurrence import Recurrence, strangers
-from cluster.scale import TRACKS_K1, TRUSTED_K1
+from cluster.scale import TRUSTED_K1
 from cluster.shortlist import Neighbours
 from cluster.tracks import Hints, Tracks
 from cluster.wccn import SAMPLE, Wccn
@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 CLUSTERED_UP_TO = 20_000  # rows; beyond this, trying every scale of Jaccard graph takes minutes
 LINKED_UP_TO = 50_000  # blocks; finding their links takes time that grows with the square
 _MEAN_DISTANCE = 0.75  # tighter than in training: a block of two people costs rank-1
+_TRACKS_K1 = 6  # the trusted one among tracks, of which a person has few
 _THETA_SIGMAS, _RAMP_SIGMAS = 4.0, 3.0
 _LINK_WEIGHT = 0.5
 _CROWD = 10
@@ -81,7 +82,7 @@ def _blocks_of(tracks: Tracks) -> Ints:
     labels = cluster.best_clustering(
         rows,
         mean_distance=_MEAN_DISTANCE,
-        trusted_k1=max(TRACKS_K1, TRUSTED_K1 / frames),
+        trusted_k1=max(_TRACKS_K1, TRUSTED_K1 / frames),
         distrust_higher=frames >= 2,
         camera=tracks.sensor,
         camera_penalty=Clustering.camera_penalty,

@@ -9,7 +9,7 @@ import cluster
 from cluster.base import Floats, Ints, directions, numbered, require, unit_rows
 from cluster.centres import centre, cluster_sums
 from cluster.recurrence import Recurrence
-from cluster.scale import MEAN_DISTANCE, TRACKS_K1, TRUSTED_K1, Clustering, silhouette
+from cluster.scale import K1_LADDER, MEAN_DISTANCE, TRUSTED_K1, Clustering, silhouette
 from cluster.shards import ShardRunner
 from cluster.ties import Ties
 from cluster.tracks import Tracks
@@ -19,7 +19,7 @@ from reid.methods.labels import Matchable, Proxies, Side
 
 # Two modalities share a person's images. Matching can join a split, but nothing undoes a merge.
 _PAIRED_K1 = 11
-_MEAN_DISTANCES = MEAN_DISTANCE, 0.75  # for single images, and for tracks of two or more
+_MEAN_DISTANCES = MEAN_DISTANCE, 0.7  # for single images, and for tracks of two or more
 
 
 def find_clusters(
@@ -48,7 +48,7 @@ def find_clusters(
             min_samples=math.ceil(settings.min_samples / frames),
             mean_distance=share * float(np.interp(frames, (1, 2), _MEAN_DISTANCES)),
             near=last_k1,
-            trusted_k1=max(TRACKS_K1, (_PAIRED_K1 if side.paired else TRUSTED_K1) / frames),
+            trusted_k1=max(K1_LADDER[0], (_PAIRED_K1 if side.paired else TRUSTED_K1) / frames),
             distrust_higher=frames >= 2,  # a lone track scores 0, which favours merging
             wccn=settings.wccn and not wccn,
             camera=tracks.sensor,
