@@ -21,7 +21,8 @@ export async function answered({ results: [answer], warnings = [] }, modality) {
 
 function verdict({ verdict: word, confidence, hits }, person) {
   const who = () => person ? link(address("person", person.id), nameOf(person)) : "someone who has no name yet";
-  const odds = `About 1 stranger in ${Number((1 / Math.max(1e-6, 1 - confidence)).toPrecision(1)).toLocaleString()} comes this near.`;
+  const oneIn = Number((1 / (1 - confidence)).toPrecision(1)); // beyond 1,000 it is only extrapolated
+  const odds = `${oneIn > 1000 ? "Under" : "About"} 1 stranger in ${Math.min(1000, oneIn).toLocaleString()} comes this near.`;
   const [kind, ...words] = {
     match: ["done", element("b", {}, "Match: ", who(), ". "), odds, " Check it yourself."],
     possible: ["warned", element("b", {}, "Possibly ", who(), ". "), odds],
