@@ -4,7 +4,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cluster.base import Floats, Ints, directions, even_sample, numbered, paired_codes, paired_dots
+from cluster.base import (
+    Floats,
+    Ints,
+    directions,
+    even_sample,
+    numbered,
+    numbered_as_met,
+    paired_codes,
+    paired_dots,
+)
 from cluster.centres import cluster_sums
 from cluster.labels import outliers_apart
 from cluster.recurrence import strangers
@@ -85,9 +94,7 @@ class Tracks(NamedTuple):
         piece = _unspliced(rows, numbered(outliers_apart(hints.track)))
         name = np.where(hints.name < 0, sole_name(piece, hints.name), hints.name)
         # Numbered by their first rows, so that the tracks' own numbers decide nothing.
-        piece = paired_codes(piece, name)
-        _, first = np.unique(piece, return_index=True)
-        piece, first = numbered(first)[piece], np.sort(first)
+        piece, first = numbered_as_met(paired_codes(piece, name))
         sums, sizes = cluster_sums(rows, piece)
         means = directions(sums)
         shared = np.flatnonzero(sizes[piece] > 1)

@@ -4,6 +4,7 @@ from .arrays import Mask as Mask
 from .arrays import as_tensor as as_tensor
 from .arrays import matmul as matmul
 from .arrays import numbered as numbered
+from .arrays import numbered_as_met as numbered_as_met
 from .arrays import paired_codes as paired_codes
 from .arrays import per_row as per_row
 from .device import default_device as default_device

@@ -28,6 +28,12 @@ def numbered(values: ArrayLike) -> NDArray[np.int64]:
     return np.unique(values, return_inverse=True)[1]
 
 
+def numbered_as_met(labels: Ints) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Number labels from 0 in the order in which they appear. Returns each one's first row too."""
+    _, first, label = np.unique(labels, return_index=True, return_inverse=True)
+    return numbered(first)[label], np.sort(first)
+
+
 def paired_codes(first: Ints, second: Ints) -> NDArray[np.int64]:
     """Number the distinct pairs from 0; but -1 wherever `first` is negative."""
     codes = np.full(len(first), -1)

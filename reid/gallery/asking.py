@@ -201,8 +201,7 @@ class Asking(People):
             first = searching.search(state.index, _mean(pictures), 1, None, "block", {}).rows[0]
             block = state.index.blocks_of(first)[0]
             code = int(state.index.owners()[block])
-        rows = state.catalogue.rows()
-        return code, self._rows_of(code) if code else rows[state.index.blocks_of(rows) == block]
+        return code, self._rows_of(code) if code else state.index.rows_in(block)
 
     def _passes(self, rows: Ints, query: Floats, code: int) -> list[Sighting]:
         catalogue = self._state.catalogue

@@ -146,10 +146,11 @@ class Judge:
             require(curves, f"There are too few people in the gallery to measure {kind} images on.")
             thresholds[kind] = curves[scope].threshold(rate / len(curves))
             absent = self.find(evidence, stored, some.queries, kind, own=some.own)
-            present = self.find(evidence, stored, some.queries, kind)
-            assert absent and present
+            assert absent
             matched.append(absent.share <= rate)
             if kind != OWN:
+                present = self.find(evidence, stored, some.queries, kind)
+                assert present
                 is_named = (present.share <= rate) & (present.person == some.own[PEOPLE])
                 missed.append(~is_named[some.own[PEOPLE] > 0])
         if has_people and not sum(map(len, missed)):

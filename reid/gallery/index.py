@@ -125,6 +125,10 @@ class Index:
     def blocks_of(self, rows: Ints) -> Ints:
         return self.cells.block[self.catalogue.cell[rows]]
 
+    def rows_in(self, block: int) -> Ints:
+        rows = self.catalogue.rows()
+        return rows[self.blocks_of(rows) == block]
+
     def owners(self) -> Ints:
         """Return the code of each block's person, or 0."""
         key = id(self.catalogue), self.catalogue.version

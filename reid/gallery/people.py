@@ -46,7 +46,9 @@ class People(Core):
     def block_of(self, name: str) -> list[Record]:
         """Return the records that share a block with this one."""
         with self._state.reading(indexed=True):
-            return self._records(self._mates(self._row(name)))
+            row, index = self._row(name), self._state.index
+            assert index
+            return self._records(index.rows_in(index.blocks_of(np.array([row]))[0]))
 
     def unnamed(self, start: int = 0, count: int = 20) -> list[Group]:
         """List the blocks in which nobody is confirmed, largest first."""
@@ -165,12 +167,6 @@ class People(Core):
         assert index
         rows, suggested = index.suggestions()
         return np.concatenate([index.catalogue.census().rows_of(code), rows[suggested == code]])
-
-    def _mates(self, row: int) -> Ints:
-        index = self._state.index
-        assert index
-        rows = index.catalogue.rows()
-        return rows[index.blocks_of(rows) == index.blocks_of(np.array([row]))]
 
     def _described(self, codes: list[int]) -> list[Person]:
         if not (index := self._state.index):

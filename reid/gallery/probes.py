@@ -27,11 +27,8 @@ class Probes(NamedTuple):
     who: Ints
     own: dict[str, Ints]
 
-    def as_strangers(self, evidence: Evidence, scope: str) -> Floats:
-        return evidence.leads(scope, self.queries, self.own[scope]).lead
-
     def curve(self, evidence: Evidence, scope: str) -> Curve | None:
-        leads = self.as_strangers(evidence, scope)
+        leads = evidence.leads(scope, self.queries, self.own[scope]).lead
         people = len(np.unique(self.who[real := np.isfinite(leads)]))
         return Curve.of(leads[real], people) if people >= FEWEST_PEOPLE else None
 

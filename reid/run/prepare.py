@@ -73,7 +73,7 @@ def prepared(config: TrainConfig, progress: Progress = silent) -> Iterator[Prepa
         held = None
         # With every image named and no tracks, people can make a test split of their own.
         is_footage = training.has_any("track") or bool(training.lacking("person"))
-        if earlier_model(config) and is_footage and not has_test_people(dataset):
+        if is_footage and not has_test_people(dataset) and earlier_model(config):
             training, held = hold_out(training)
         size = config.model.size
         try:

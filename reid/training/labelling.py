@@ -63,7 +63,7 @@ def cluster_side(
     if side.is_named:
         people = numbered(side.hints.name)
         found = Clustering(people, 0, 0.0, silhouette(centred, people))
-        ties = Ties.none(len(rows))._replace(name=side.hints.name).of_clusters(people)
+        ties = side.hints.ties.of_clusters(people)
         recurrence = 1.0
     else:
         found, ties, recurrence = find_clusters(centred, side, config.clustering, last_k1, shards)

@@ -15,6 +15,7 @@ from cluster.base import (
     directions,
     normalised,
     numbered,
+    numbered_as_met,
     paired_codes,
     stride,
 )
@@ -99,10 +100,8 @@ def _blocks_of(tracks: Tracks) -> Ints:
 def _bound(cell: Ints, block: Ints, link_cosine: float, hints: Hints) -> Hierarchy:
     """Make rows' blocks obey the names, and number them and the cells by their first rows."""
     block = hints.ties.enforced(block)
-    cell = paired_codes(cell, block)
-    _, first_rows = np.unique(cell, return_index=True)
-    block = numbered(np.unique(block, return_index=True)[1])[block]
-    return Hierarchy(numbered(first_rows)[cell], block[np.sort(first_rows)], link_cosine)
+    cell, first_rows = numbered_as_met(paired_codes(cell, block))
+    return Hierarchy(cell, numbered_as_met(block)[0][first_rows], link_cosine)
 
 
 class Blocks:
