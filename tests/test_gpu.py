@@ -36,7 +36,7 @@ def test_gpu_faiss_searches_a_large_gallery_exactly(tmp_path, monkeypatch):
         found = [
             [hit.distance for hit in a.hits] for a in gallery.search(rows[8000:], ranker="cosine")
         ]
-        assert gallery._state.index.on_gpus
+        assert gallery._state.index.members.on_gpus
     np.testing.assert_allclose(found, reid.rank(rows[8000:], rows[:8000], top=10)[1], atol=1e-4)
 
 

@@ -13,10 +13,11 @@ from reid.gallery.shard import Arguments, Shard, UnavailableError
 
 _PATIENCE_SECONDS = 30
 _GPU_SHARE = 0.1
+_CALLS_AT_ONCE = 8
 
 
 # Calls are never retried: a restarted shard is empty, and says so until it has been loaded again.
-@ray.remote(num_cpus=0, max_restarts=-1)
+@ray.remote(num_cpus=0, max_restarts=-1, max_concurrency=_CALLS_AT_ONCE)
 class ShardPair:
     """The shard in use, and a spare that is loaded during a regrouping."""
 

@@ -66,4 +66,4 @@ def _swap_in(state: State, grouping: Grouping, generation: int, changes: int) ->
             state.adopt(index, len(grouping.rows), changes)
         return True
     finally:
-        free(outgoing.shards if state.shards is spare else spare)
+        free(outgoing.members.shards if state.shards is spare else spare)

@@ -125,12 +125,13 @@ class Judge:
         catalogue = evidence.index.catalogue
         counts = len(catalogue.row_of), len(catalogue.census().people)
         sizes = [evidence.model, *(round(math.log(1 + count, _CHANGE)) for count in counts)]
-        if sizes != self._measured:
-            self._own = {
-                scope: probes.own(evidence, scope).curve(evidence, scope) for scope in SCOPES
-            }
-            self._measured = sizes
-        return self._own
+        with evidence.index.deriving:
+            if sizes != self._measured:
+                self._own = {
+                    scope: probes.own(evidence, scope).curve(evidence, scope) for scope in SCOPES
+                }
+                self._measured = sizes
+            return self._own
 
     def _report(
         self, evidence: Evidence, stored: Values, kinds: dict[str, probes.Probes]

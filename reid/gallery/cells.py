@@ -1,86 +1,59 @@
-"""The sums of a gallery's cells and blocks, kept up to date as rows come and go."""
+"""Which block each cell is in, and the blocks' sums, kept up to date as rows come and go."""
+
+from collections.abc import Callable
 
 import numpy as np
-import torch
 
 from cluster.agglomerate import agglomerate
 from cluster.base import Floats, Ints, Mask, chunks, directions, numbered, paired_codes
-from reid.gallery.codebook import Codebook
-
-_CANDIDATES = 6
-
-
-class Sums:
-    """The sum and the number of the rows under each label."""
-
-    def __init__(self, capacity: int, dim: int) -> None:
-        self.sums, self.counts = np.zeros((capacity, dim), np.float32), np.zeros(capacity, np.int64)
-
-    def add(self, labels: Ints, embeddings: Floats, counts: Ints | int) -> None:
-        torch.from_numpy(self.sums).index_add_(0, torch.tensor(labels), torch.tensor(embeddings))
-        np.add.at(self.counts, labels, counts)
-        self.sums[labels[self.counts[labels] == 0]] = 0  # or rounding leaves a trace of the last
-
-    def means(self, labels: Ints) -> Floats:
-        return np.divide(self.sums[labels], self.counts[labels, None].clip(1), dtype=np.float32)
+from reid.gallery.codebook import Best
+from reid.gallery.sums import Sums
 
 
 class Cells:
     """Up to `capacity` cells. A merged block's number falls out of use.
 
     Attributes:
-        codebook: The cells' means. A query's product with one is its mean cosine to the members.
+        counts: Of each cell's rows.
         changed: The blocks that have changed since someone last cleared this.
     """
 
     def __init__(self, block: Ints, capacity: int, dim: int, link_cosine: float) -> None:
         self.block, self.capacity, self.link_cosine = block, capacity, link_cosine
-        self.of_cells, self.of_blocks = Sums(capacity, dim), Sums(capacity, dim)
-        self.codebook = Codebook(capacity, dim)
+        self.counts = np.zeros(capacity, np.int64)
+        self.of_blocks = Sums(capacity, dim)
         self.changed: set[int] = set()
         self._by_block: tuple[Ints, Ints] | None = None
 
-    def loaded(self) -> None:
-        """Derive the rest from `of_cells`."""
-        for cells in chunks(np.arange(len(self.block))):
-            own = self.of_cells
-            self.of_blocks.add(self.block[cells], own.sums[cells], own.counts[cells])
-            self.codebook.set(cells, own.means(cells))
-
     def update(self, cells: Ints, embeddings: Floats, sign: int) -> None:
         """Add rows to their cells, or with a `sign` of -1 take them away."""
-        self.of_cells.add(cells, sign * embeddings, sign)
+        np.add.at(self.counts, cells, sign)
         self.of_blocks.add(self.block[cells], sign * embeddings, sign)
-        touched = np.unique(cells)
-        self.codebook.set(touched, self.of_cells.means(touched))
-        self.changed.update(self.block[touched].tolist())
+        self.changed.update(np.unique(self.block[cells]).tolist())
 
-    def follow(self, block: Ints) -> None:
+    def follow(self, block: Ints, sums_of: Callable[[Ints], Floats]) -> None:
         """Take over the cells that another process has opened, and the blocks that it merged."""
-        known, own = len(self.block), self.of_cells
-        moved = np.flatnonzero(block[:known] != self.block)
-        for blocks, sign in ((self.block[moved], -1), (block[moved], 1)):
-            self.of_blocks.add(blocks, sign * own.sums[moved], sign * own.counts[moved])
-            self.changed.update(blocks.tolist())
+        for moved in chunks(np.flatnonzero(block[: len(self.block)] != self.block)):
+            sums = sums_of(moved)
+            for blocks, sign in ((self.block[moved], -1), (block[moved], 1)):
+                self.of_blocks.add(blocks, sign * sums, sign * self.counts[moved])
+                self.changed.update(blocks.tolist())
         self.block, self._by_block = block, None
-        for cells in chunks(np.arange(known, len(block))):
-            self.codebook.set(cells, own.means(cells))
 
-    def place(self, embeddings: Floats, fixed: Mask) -> tuple[Ints, Ints]:
+    def place(self, embeddings: Floats, nearest: Best, fixed: Mask) -> tuple[Ints, Ints]:
         """Add rows to the nearest block, or open blocks for them, and merge blocks that they join.
 
         Args:
+            nearest: A few cells for each row.
             fixed: By block. No two of these merge, and one that takes in another becomes one.
 
         Returns:
             Each row's cell, and the cells whose block is new or has changed.
         """
-        scores = self.codebook.score(embeddings, self.of_cells.counts[: len(self.block)] > 0)
-        everyone = np.arange(len(embeddings))
-        level = scores.level(everyone, _CANDIDATES)
-        row, near = scores.between(everyone, level, np.full_like(level, np.inf))
+        real = nearest.names >= 0
+        row, near = np.nonzero(real)[0], nearest.names[real]
         cosines = np.einsum("ij,ij->i", embeddings[row], self._directions(self.block[near]))
-        best_last = np.lexsort((scores.scores[row, near], cosines))
+        best_last = np.lexsort((nearest.scores[real], cosines))
         best_last = best_last[cosines[best_last] >= self.link_cosine]
         cells = np.full(len(embeddings), -1)
         start = len(self.block)
@@ -134,7 +107,7 @@ class Cells:
                 sums.sums[kept] += sums.sums[gone]
                 sums.counts[kept] += sums.counts[gone]
                 sums.sums[gone], sums.counts[gone] = 0, 0
-                self.changed.add(int(kept))
+                self.changed.update((int(kept), int(gone)))
         return moved
 
     def _mergeable(self, left: Ints, right: Ints) -> Ints:

@@ -1,108 +1,177 @@
-"""Scoring queries against every cell or block at once, in low precision."""
+"""Finding the cells or blocks that score best with each query, by their int8 codes."""
 
 import math
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numba
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from cluster.base import Floats, Ints, Mask, in_threads
-from cluster.codes import ERROR, SCALE, encode, products, quickest_precision
+from cluster.base import Floats, Ints, Mask, in_threads, slices
+from cluster.codes import products, quickest_precision
+
+type Bytes = NDArray[np.int8]
 
 _LANE = 32
+_FEW_QUERIES = 3  # up to here, reading the codes takes longer than multiplying them
+_TILE = 2048
+_scratch = threading.local()  # fresh memory for the products would double the time
+
+
+class Best(NamedTuple):
+    """Each query's best `names`, and their `scores`, in order. Short lists end in -1 and -inf.
+
+    Attributes:
+        error: For each query, a bound on how far a score is from the exact one.
+    """
+
+    names: Ints
+    scores: Floats
+    error: Floats
+
+    @classmethod
+    def merged(cls, parts: Sequence[Self], count: int) -> Self:
+        """Return what one codebook would, if it had the vectors of all of these."""
+        if len(parts) == 1:
+            return parts[0]
+        names = np.hstack([part.names for part in parts])
+        scores = np.hstack([part.scores for part in parts])
+        order = np.lexsort((names, -scores))[:, :count]
+        error = np.max([part.error for part in parts], axis=0)
+        return cls(np.take_along_axis(names, order, 1), np.take_along_axis(scores, order, 1), error)
+
+    def of(self, queries: Mask) -> Self:
+        return self._make(column[queries] for column in self)
 
 
 class Codebook:
-    """Vectors that can be replaced one by one. `error` bounds how far a code is from its vector."""
+    """Vectors that can be replaced one by one. Their *names* are numbers below `capacity`."""
 
     def __init__(self, capacity: int, dim: int) -> None:
-        self._values = torch.empty((capacity, dim), dtype=quickest_precision())
+        self._slot_of = np.full(capacity, -1, np.int32)
+        self._names = np.zeros(capacity, np.int64)  # by slot, like the next three
+        self._values = np.zeros((capacity, dim), np.int8)
         self._scale = np.zeros(capacity, np.float32)
-        self._origin = np.zeros(dim, np.float32)
-        self._scratch = torch.empty(0, dtype=torch.int32)  # fresh memory would double the time
-        self.size, self.error = 0, 0.0
+        self._present = np.zeros(capacity, bool)
+        self._size = 0
+        self._error = 0.0
+        self._multiplies_bytes = quickest_precision() == torch.int8
 
-    def set(self, places: Ints, vectors: Floats) -> None:
-        codes = encode(vectors, self._origin, self._values.dtype)
-        self._values[places], self._scale[places] = codes.values, codes.stats[SCALE]
-        self.size = max(self.size, int(places.max(initial=-1)) + 1)
-        self.error = max(self.error, float(codes.stats[ERROR].max(initial=0)) + codes.slack)
+    def slots(self, names: Ints) -> Ints:
+        """Return where each is kept. A new name takes the next place, so that none lies empty."""
+        new = np.unique(names[self._slot_of[names] < 0])
+        places = np.arange(self._size, self._size + len(new))
+        self._slot_of[new], self._names[places] = places, new
+        self._size += len(new)
+        return self._slot_of[names]
 
-    def score(self, queries: Floats, wanted: Mask) -> "Products":
-        """Dot products with the vectors; minus infinity for those that are not `wanted`.
+    def set(self, names: Ints, vectors: Floats, present: Mask) -> None:
+        slots = self.slots(names)
+        self._values[slots], self._scale[slots], error = _quantised(vectors)
+        self._present[slots] = present
+        self._error = max(self._error, float(error[present].max(initial=0)))
 
-        The result lasts until the next call.
+    def best(self, queries: Floats, count: int, low: Floats, wanted: Mask | None) -> Best:
+        """Find up to `count` for each query, whose dot products with it are at least its `low`.
+
+        Args:
+            wanted: By name. If None, all are.
         """
-        codes = encode(queries, self._origin, self._values.dtype)
-        if len(self._scratch) < (count := len(queries) * self.size):
-            self._scratch = self._scratch.new_empty(count)
-        out = self._scratch[:count].view(len(queries), self.size)
-        dots = products(codes.values, self._values[: self.size], out).numpy()
-        maxima = np.full((len(queries), math.ceil(self.size / _LANE)), -np.inf, np.float32)
-        scores = dots.view(np.float32)
-        scales = (codes.stats[SCALE], self._scale)
-        in_threads(_scale, slice(0, len(queries)), dots, *scales, wanted, scores, maxima)
-        return Products(scores, maxima, self.error + codes.stats[ERROR] * (1 + self.error))
+        size = self._size
+        names, present = self._names[:size], self._present[:size]
+        if wanted is not None:
+            present = present & wanted[names]
+        values, scale, error = _quantised(queries)
+        shape = len(queries), min(count, size)
+        found = np.full(shape, -1), np.full(shape, -np.inf, np.float32)
+        if size:
+            scores = self._dots(values), scale, self._scale, present
+            in_threads(_select, slice(0, len(queries)), *scores, names, low, *found)
+        return Best(*found, self._error + error * (1 + self._error))
+
+    def _dots(self, queries: Bytes) -> np.ndarray:
+        """The result lasts until this thread's next call."""
+        codes = self._values[: self._size]
+        count = len(queries) * len(codes)
+        if len(getattr(_scratch, "dots", ())) < count:
+            _scratch.dots = np.empty(count, np.int32)
+        dots = _scratch.dots[:count].reshape(len(queries), len(codes))
+        if len(queries) <= _FEW_QUERIES:
+            _multiply(queries, codes, dots)
+            return dots
+        left, right = torch.from_numpy(queries), torch.from_numpy(codes)
+        if self._multiplies_bytes:
+            return products(left, right, torch.from_numpy(dots)).numpy()
+        out, left = torch.from_numpy(dots.view(np.float32)), left.float()
+        for tile in slices(len(codes), _TILE):
+            torch.mm(left, right[tile].float().T, out=out[:, tile])
+        return out.numpy()
 
 
-class Products:
-    """A row for each query. Its `maxima` are those of interleaved lanes, so that few are read."""
-
-    def __init__(self, scores: Floats, maxima: Floats, error: Floats) -> None:
-        self.scores, self._maxima, self.error = scores, maxima, error
-
-    def level(self, queries: Ints, count: int) -> Floats:
-        """For each, a score that at least `count` reach; minus infinity if there are fewer."""
-        if count >= self.scores.shape[1]:
-            return np.full(len(queries), -np.inf, np.float32)
-        among = self._maxima if 2 * count < self._maxima.shape[1] else self.scores
-        return np.partition(among[queries], -count, axis=1)[:, -count]
-
-    def between(self, queries: Ints, low: Floats, high: Floats) -> tuple[Ints, Ints]:
-        """The pairs that score from `low` to under `high`: places in `queries`, and columns."""
-        low = np.maximum(low, np.finfo("f").min, dtype=np.float32)
-        return _between(self.scores, self._maxima, queries, low, high)
-
-
-@numba.njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
-def _scale(
-    start: int,
-    stop: int,
-    dots: Floats,
-    own: Floats,
-    scale: Floats,
-    wanted: Mask,
-    scores: Floats,
-    maxima: Floats,
-) -> None:
-    """`scores` is the memory of `dots`, so each stretch passes through a buffer."""
-    width = maxima.shape[1]
-    nothing = np.float32(-np.inf)
-    buffer = np.empty(width, np.float32)
-    for row in range(start, stop):
-        best, factor = maxima[row], own[row]
-        for at in range(0, dots.shape[1], width):
-            part, out = dots[row, at : at + width], scores[row, at : at + width]
-            scales, keep = scale[at : at + width], wanted[at : at + width]
-            for place in range(len(part)):
-                score = np.float32(part[place]) * scales[place] * factor
-                buffer[place] = score if keep[place] else nothing
-            for place in range(len(part)):
-                out[place], best[place] = buffer[place], max(best[place], buffer[place])
+def _quantised(vectors: Floats) -> tuple[Bytes, Floats, Floats]:
+    """Return each row's code, the scale that restores it, and a bound on what is lost."""
+    scale = np.maximum(np.abs(vectors).max(axis=1) / 127, 1e-15)
+    scaled = vectors / scale[:, None]
+    values = np.rint(scaled)
+    scaled -= values
+    return values.astype(np.int8), scale, scale * np.sqrt(np.vecdot(scaled, scaled)) + 1e-5
 
 
 @numba.njit(cache=True, nogil=True)
-def _between(
-    scores: Floats, maxima: Floats, queries: Ints, low: Floats, high: Floats
-) -> tuple[Ints, Ints]:
-    owners = [np.int64(none) for none in range(0)]  # Numba must see the type of an empty list
-    columns = owners.copy()
-    width = maxima.shape[1]
-    for place, query in enumerate(queries):
-        for lane in range(width):
-            if maxima[query, lane] >= low[place]:
-                for column in range(lane, scores.shape[1], width):
-                    if low[place] <= scores[query, column] < high[place]:
-                        owners.append(np.int64(place))
-                        columns.append(np.int64(column))
-    return np.array(owners, np.int64), np.array(columns, np.int64)
+def _multiply(queries: Bytes, codes: Bytes, dots: NDArray[np.int32]) -> None:
+    for slot in range(len(codes)):
+        code = codes[slot]
+        for row in range(len(queries)):
+            query = queries[row]
+            total = np.int32(0)
+            for axis in range(len(code)):
+                total = np.int32(total + np.int32(code[axis]) * np.int32(query[axis]))
+            dots[row, slot] = total
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+def _select(
+    start: int,
+    stop: int,
+    dots: np.ndarray,
+    own: Floats,
+    scale: Floats,
+    present: Mask,
+    names: Ints,
+    low: Floats,
+    best_names: Ints,
+    best_scores: Floats,
+) -> None:
+    """The scores are laid out in interleaved lanes. Only lanes with a high maximum are read."""
+    size, count = len(names), best_names.shape[1]
+    lanes = math.ceil(size / _LANE)
+    nothing = np.float32(-np.inf)
+    scores, maxima = np.empty(size, np.float32), np.empty(lanes, np.float32)
+    chosen = np.empty(size, np.int64)
+    for row in range(start, stop):
+        maxima[:] = nothing
+        factor = own[row]
+        for at in range(0, size, lanes):
+            part, out = dots[row, at : at + lanes], scores[at : at + lanes]
+            scales, keep = scale[at : at + lanes], present[at : at + lanes]
+            for lane in range(len(part)):
+                score = np.float32(part[lane]) * scales[lane] * factor
+                out[lane] = score if keep[lane] else nothing
+                maxima[lane] = max(maxima[lane], out[lane])
+        among = maxima if 2 * count < lanes else scores
+        level = max(low[row], np.float32(-1e30))
+        if np.count_nonzero(among >= level) > count:
+            level = np.partition(among, len(among) - count)[len(among) - count]
+        found = 0
+        for lane in range(lanes):
+            if maxima[lane] >= level:
+                for slot in range(lane, size, lanes):
+                    chosen[found] = slot
+                    found += scores[slot] >= level
+        slots = chosen[:found][np.argsort(names[chosen[:found]])]  # a tie goes to the lower name
+        slots = slots[np.argsort(-scores[slots], kind="mergesort")[:count]]
+        best_names[row, : len(slots)] = names[slots]
+        best_scores[row, : len(slots)] = scores[slots]

@@ -36,9 +36,10 @@ class Core:
     def _evidence(self) -> Evidence:
         index = self._state.index
         assert index
-        if not self._compared or self._compared.index is not index:
-            self._compared = Evidence(index, self._state.settings.model)
-        return self._compared
+        with index.deriving:
+            if not (self._compared and self._compared.is_of(index)):
+                self._compared = Evidence(index, self._state.settings.model)
+            return self._compared
 
     def _code(self, who: Who | None) -> int:
         """Return a person's code, or 0 if there is no such person."""
@@ -60,7 +61,7 @@ class Core:
 
     def _erase(self, find: Callable[[], Ints]) -> int:
         state = self._state
-        with state.lock, reserve_lent(self.folder):
+        with state.turns.alone(), reserve_lent(self.folder):
             with state.writing():
                 state.change(rows := find(), None)
             state.audit("erase", records=len(rows))

@@ -4,6 +4,7 @@ A stranger who looks like one person mostly looks like others too, so this *lead
 apart better than any one cosine does.
 """
 
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -33,11 +34,21 @@ class Evidence:
     """Compares queries with one index's people and blocks, and follows changes to them."""
 
     def __init__(self, index: Index, model: str | None) -> None:
-        self.index, self.model = index, model
+        # An index that was swapped out must not be kept in memory by this.
+        self._index, self.model = weakref.ref(index), model
         self._sums = np.zeros((0, index.dim), np.float32)  # by person's code, like the next
         self._vectors = self._sums
         self._whitened_by: Wccn | None = None
         index.changed_people.update(np.unique(index.catalogue.column("person_id")).tolist())
+
+    @property
+    def index(self) -> Index:
+        index = self._index()
+        assert index
+        return index
+
+    def is_of(self, index: Index) -> bool:
+        return self._index() is index
 
     @property
     def wccn(self) -> Wccn:
@@ -75,11 +86,12 @@ class Evidence:
             count = len(index.cells.block)
             vectors = index.block_table(None, BlockConfig.m).vectors
             return vectors[:count], index.cells.of_blocks.counts[:count] > 0
-        changed = self._update_sums()
-        if self._whitened_by is not (wccn := self.wccn):
-            self._whitened_by, changed = wccn, np.arange(len(self._sums))
-        for part in chunks(changed):
-            self._vectors[part] = wccn(directions(self._sums[part]))
+        with index.deriving:
+            changed = self._update_sums()
+            if self._whitened_by is not (wccn := self.wccn):
+                self._whitened_by, changed = wccn, np.arange(len(self._sums))
+            for part in chunks(changed):
+                self._vectors[part] = wccn(directions(self._sums[part]))
         return self._vectors, index.catalogue.census().counts[: len(self._sums)] > 0
 
     def samples(self, people: Ints) -> tuple[Ints, Ints]:

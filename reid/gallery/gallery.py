@@ -35,7 +35,7 @@ class Gallery(Asking, Watching):
     """Records of people's images, kept on disk and searched by their embeddings.
 
     Every write is whole and durable when it returns. Threads may share one object, and processes
-    one folder: a writer waits for another, and each sees what the others wrote.
+    one folder: searches run together, a writer waits for another, and each sees what others wrote.
 
     >>> with Gallery.open(FOLDER) as gallery:
     ...     gallery.add(["a", "b"], [[1, 0], [0, 1]], people=["Ada", "Bo"]).ids
@@ -70,7 +70,7 @@ class Gallery(Asking, Watching):
         return cls(folder, shards, in_background)
 
     def close(self) -> None:
-        with self._state.lock:
+        with self._state.turns.alone():
             self._state.store.close()
             self._state.index = self._compared = None
 

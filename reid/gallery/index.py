@@ -1,7 +1,8 @@
-"""What is derived from the store for searching: cells here, and their members on the shards."""
+"""What is derived from the store for searching: blocks here, and their members on the shards."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
+from threading import RLock
 
 import numpy as np
 
@@ -9,38 +10,18 @@ from cluster.base import Floats, Ints, Mask, chunks, directions, numbered, slice
 from cluster.wccn import SAMPLE, Wccn
 from reid.gallery import binding
 from reid.gallery.catalogue import Catalogue
-from reid.gallery.cells import Cells, Sums
-from reid.gallery.codebook import Codebook
-from reid.gallery.shard import Arguments, ShardSet, UnavailableError
+from reid.gallery.cells import Cells
+from reid.gallery.members import Members
+from reid.gallery.shard import CELLS, ShardSet, UnavailableError
 from reid.gallery.store import Store
+from reid.gallery.tables import BlockTable, BlockTables, Links
 from reid.methods.default.blocks import Blocks, can_link, is_large
 from reid.ranking.inputs import Candidates, Scorer
 from reid.ranking.registry import RankerSettings
 
 FLOAT16_ABOVE_BYTES = 1 << 29
-type Links = tuple[float | None, int]
-"""Block reasoning's theta and m."""
-
 _PLACED_AT_ONCE = 512
-_TABLES_KEPT = 2  # the defaults', which shortlists use, and a tuned one
-
-
-class BlockTable:
-    """The vector by which block reasoning scores each block, exact and as codes.
-
-    Attributes:
-        outdated: The blocks that have changed since their vectors were set.
-    """
-
-    def __init__(self, cells: Cells, wccn: Wccn) -> None:
-        self.wccn = wccn
-        self.vectors = np.zeros(cells.of_blocks.sums.shape, np.float32)
-        self.codebook = Codebook(*self.vectors.shape)
-        self.outdated: set[int] = set()
-
-    def put(self, blocks: Ints, vectors: Floats) -> None:
-        self.vectors[blocks] = vectors
-        self.codebook.set(blocks, vectors)
+_CANDIDATE_CELLS = 6
 
 
 class Index:
@@ -49,7 +30,7 @@ class Index:
     Attributes:
         changed_people: The codes of those whose rows have changed since someone cleared this.
         damaged: Whether a shard may have lost its rows; see `repair`.
-        float16: Whether the shards hold float16, so that hits must be rescored from the store.
+        deriving: Readers hold this while they change anything that is derived on first use.
         prepared: By ranker, its last settings, and its candidates and scorer for all the rows.
             It is cleared when a row comes or goes.
     """
@@ -64,42 +45,33 @@ class Index:
         link_cosine: float,
         room: int,
     ) -> None:
-        self.store, self.catalogue, self.shards, self.dim = store, catalogue, shards, dim
+        self.store, self.catalogue, self.dim = store, catalogue, dim
         self.cells = Cells(block, 2 * (len(block) + room), dim, link_cosine)
         self.prepared: dict[str, tuple[RankerSettings, Candidates, Scorer]] = {}
-        self._tables: dict[Links, BlockTable] = {}
-        self.float16 = 4 * dim * len(catalogue.row_of) > FLOAT16_ABOVE_BYTES
+        float16 = 4 * dim * len(catalogue.row_of) > FLOAT16_ABOVE_BYTES
+        self.members = Members(shards, self.cells, dim, float16)
+        self._tables = BlockTables(self.cells, self.members)
+        self.deriving = RLock()
         self.damaged = False
         self.changed_people: set[int] = set()
         self._owners: tuple[object, Ints] = None, block
-        self._load(np.ones(len(shards), bool), self.cells.of_cells)
-        self.cells.loaded()
+        counts = self.cells.counts
+        counts += np.bincount(catalogue.cell[catalogue.placed()], minlength=len(counts))
+        self._load(np.ones(len(shards), bool))
+        for cells in chunks(np.arange(len(block))):
+            self.cells.of_blocks.add(block[cells], self.members.sums(cells), counts[cells])
 
     def repair(self) -> None:
         """Load again each shard that lacks some of its rows, and no other."""
-        expected = [len(rows) for (rows,) in self._dealt(self.catalogue.placed())]
-        held = self.shards("size", [()] * len(self.shards))
-        self._load(np.not_equal(expected, held))
+        if (lacking := self.members.lacking()).any() or self.damaged:
+            self.damaged = True
+            self._load(lacking)
+            self._tables.send_again()
         self.damaged = False
 
-    def _load(self, wanted: Mask, sums: Sums | None = None) -> None:
-        def chosen(arguments: Sequence[tuple[object, ...]]) -> Arguments:
-            return [own if want else None for own, want in zip(arguments, wanted, strict=True)]
-
+    def _load(self, shards: Mask) -> None:
         rows = self.catalogue.placed()
-        rows = rows[wanted[self._shard_of(rows)]]
-        sizes = [
-            (self.dim, np.bincount(cells, minlength=self.cells.capacity), self.float16)
-            for _, cells in self._dealt(rows, self.catalogue.cell[rows])
-        ]
-        if wanted.any():
-            self.on_gpus = all(self.shards("reset", chosen(sizes)))
-        for part in chunks(rows, 1 + (1 << 21) // self.dim):
-            cells = self.catalogue.cell[part]
-            embeddings = self.store.embeddings(part)
-            if sums:
-                sums.add(cells, embeddings, 1)
-            self.shards("add", chosen(self._dealt(part, cells, embeddings)))
+        self.members.load(shards, rows, self.catalogue.cell[rows], self.store.embeddings)
 
     @property
     def room(self) -> int:
@@ -109,7 +81,7 @@ class Index:
     @property
     def links(self) -> list[Links]:
         """Those that searches have lately used."""
-        return list(self._tables)
+        return self._tables.links
 
     def warm(self, links: Iterable[Links]) -> None:
         """Derive now what the first search would."""
@@ -167,12 +139,18 @@ class Index:
     def place(self, rows: Ints, embeddings: Floats, cells: Ints | None = None) -> Ints:
         """Take in the catalogue's unplaced rows: into `cells` if they had some, else where they fit
         best; but always as `binding` demands. Returns the cells whose block is new or changed."""
+        if cells is not None:
+            return self._place(rows, embeddings, cells)
+        parts = slices(len(rows), _PLACED_AT_ONCE)
+        return np.concatenate([self._place(rows[part], embeddings[part], None) for part in parts])
+
+    def _place(self, rows: Ints, embeddings: Floats, cells: Ints | None) -> Ints:
         own, catalogue = self.cells, self.catalogue
         changed = [np.empty(0, np.int64)]
         if cells is None:
             fixed = binding.fixed_blocks(catalogue, own.block, own.capacity)
-            parts = [own.place(embeddings[p], fixed) for p in slices(len(rows), _PLACED_AT_ONCE)]
-            cells, moved = map(np.concatenate, zip(*parts, strict=True))
+            nearest = self.members.best(CELLS, embeddings, _CANDIDATE_CELLS)
+            cells, moved = own.place(embeddings, nearest, fixed)
             changed.append(moved)
             block = binding.by_track(catalogue, own.block, rows, own.block[cells])
         else:
@@ -196,16 +174,14 @@ class Index:
         """Hand the shards rows that are in `cells`' sums. A lost shard gets them from `repair`."""
         self._forget_derived(rows)
         try:
-            self.shards("add", self._dealt(rows, cells, embeddings))
+            self.members.add(rows, cells, embeddings)
         except UnavailableError:
             self.damaged = True
 
     def remove(self, rows: Ints) -> None:
         self._forget_derived(rows)
         for part in chunks(rows[self.catalogue.cell[rows] >= 0]):
-            removed = self.shards("remove", self._dealt(part, self.catalogue.cell[part]))
-            cells, embeddings = map(np.concatenate, zip(*removed, strict=True))
-            self.cells.update(cells, embeddings, -1)
+            self.cells.update(*self.members.remove(part, self.catalogue.cell[part]), -1)
 
     def _forget_derived(self, rows: Ints) -> None:
         self.prepared.clear()
@@ -214,16 +190,6 @@ class Index:
     def cosines(self, rows: Ints, query: Floats) -> Floats:
         return np.concatenate([self.stored(part) @ query for part in chunks(rows)])
 
-    def scan(
-        self, queries: Floats, probes: Ints | None, top: int, allowed: Mask | None
-    ) -> tuple[Ints, Floats]:
-        """`Shard.scan`, side by side for all shards. Row -1 has a cosine of minus infinity."""
-        bits = None if allowed is None else np.packbits(allowed, bitorder="little")
-        found = self.shards("scan", [(queries, probes, top, bits)] * len(self.shards))
-        rows, cosines = map(np.hstack, zip(*found, strict=True))
-        cosines[rows < 0] = -np.inf
-        return rows, cosines
-
     def candidates(self, rows: Ints) -> Candidates:
         """Read these rows from the store, as a ranker takes them."""
         camera, modality = (self.catalogue.codes(name, rows) for name in ("camera", "modality"))
@@ -231,18 +197,11 @@ class Index:
 
     def block_table(self, theta: float | None, m: int) -> BlockTable:
         """Return the blocks' vectors. One that changes keeps no links until the next regrouping."""
-        for table in self._tables.values():
-            table.outdated |= self.cells.changed
-        self.cells.changed.clear()
-        links = theta, m
-        table = self._tables.pop(links) if links in self._tables else self._new_table(*links)
-        self._tables = dict([*self._tables.items(), (links, table)][-_TABLES_KEPT:])
-        for part in chunks(np.fromiter(table.outdated, np.int64)):
-            table.put(part, table.wccn(directions(self.cells.of_blocks.sums[part])))
-        table.outdated.clear()
-        return table
+        with self.deriving:
+            return self._tables.get((theta, m), self._linked)
 
-    def _new_table(self, theta: float | None, m: int) -> BlockTable:
+    def _linked(self, links: Links) -> tuple[Wccn, Floats | None]:
+        """Return the WCCN, and the vectors of the blocks in use; None if they are too many."""
         sums = self.cells.of_blocks
         used = np.flatnonzero(sums.counts)
         if self.is_small:
@@ -251,19 +210,16 @@ class Index:
             blocks = Blocks(directions(sums.sums[used]), np.zeros_like(used), np.arange(len(used)))
             blocks.wccn = self._sampled_wccn()
         else:
-            table = BlockTable(self.cells, self._sampled_wccn())
-            table.outdated.update(used.tolist())
-            return table
-        table = BlockTable(self.cells, blocks.wccn)
-        table.put(used, blocks.vectors(theta, m))
-        return table
+            return self._sampled_wccn(), None
+        return blocks.wccn, blocks.vectors(*links)
 
     @cached_property
     def deviations(self) -> Floats:
         """How a sample of rows differ from their cells' means, scaled to estimate a variance."""
-        rows = self._sample(self.cells.of_cells.counts[self.catalogue.cell.clip(0)], SAMPLE // 2)
+        rows = self._sample(self.cells.counts[self.catalogue.cell.clip(0)], SAMPLE // 2)
         cells = self.catalogue.cell[rows]
-        apart = self._embeddings(rows) - self.cells.of_cells.means(cells)
+        means = self.members.sums(cells) / self.cells.counts[cells, None].astype(np.float32)
+        apart = self._embeddings(rows) - means
         return apart / np.float32(max(1, len(rows)) ** 0.5)
 
     def _sampled_wccn(self) -> Wccn:
@@ -281,14 +237,4 @@ class Index:
         return directions(self._embeddings(rows))
 
     def _embeddings(self, rows: Ints) -> Floats:
-        return self.store.embeddings(rows) if len(rows) else self.cells.of_cells.sums[:0]
-
-    def _shard_of(self, rows: Ints) -> Ints:
-        return rows % len(self.shards)
-
-    def _dealt(self, rows: Ints, *columns: np.ndarray) -> list[tuple[np.ndarray, ...]]:
-        if len(self.shards) == 1:
-            return [(rows, *columns)]
-        owner = self._shard_of(rows)
-        masks = (owner == shard for shard in range(len(self.shards)))
-        return [tuple(column[own] for column in (rows, *columns)) for own in masks]
+        return self.store.embeddings(rows) if len(rows) else np.empty((0, self.dim), np.float32)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cluster.base import Floats, Ints, Mask, chunks, matmul, paired_dots
-from reid.gallery.codebook import Products
+from reid.gallery.codebook import Best
 from reid.gallery.index import Index
+from reid.gallery.shard import CELLS
 from reid.methods.qgm_br.settings import BlockConfig
 from reid.ranking.block import BLOCK_SHARE, EXPANSION_HITS, blend, check_links, expand
 
@@ -19,6 +20,7 @@ SCORES_AT_ONCE = 1 << 24
 _DEVIATIONS = 3.1  # a cell is scanned if a member this far above its mean would be a hit
 _FIRST_CELLS, _FIRST_BLOCKS = 8, 2
 _DEEPER = 6
+_FIRST_LISTED = 49
 
 
 class Found(NamedTuple):
@@ -49,32 +51,30 @@ class PrunedSearch:
         self._index = index
         self.top = min(top, len(index.catalogue.row_of))
         self._allowed = allowed
-        counts = index.cells.of_cells.counts[: len(index.cells.block)]
+        self._wanted = None  # by cell
         if allowed is not None:
-            counts = np.bincount(index.catalogue.cell[allowed], minlength=len(counts))
-        self._wanted = counts > 0  # by cell
+            cells = index.catalogue.cell[allowed]
+            self._wanted = np.bincount(cells, minlength=len(index.cells.block)) > 0
 
     def cosine(self, queries: Floats) -> Found:
         index = self._index
 
         def scan(asking: Floats, probes: Ints | None) -> Found:
-            rows, cosines = index.scan(asking, probes, self.top, self._allowed)
+            rows, cosines = index.members.scan(asking, probes, self.top, self._allowed)
             return Found(rows, cosines, cosines).best(self.top)
 
-        if self._allowed is None and (index.is_small or index.on_gpus):
+        if self._allowed is None and (index.is_small or index.members.on_gpus):
             return scan(queries, None)
-        if index.is_small:
+        if self._wanted is not None and index.is_small:
             probes = np.append(np.flatnonzero(self._wanted), -1)
             return scan(queries, np.tile(probes, (len(queries), 1)))
-        scores = index.cells.codebook.score(queries, self._wanted)
-        deviation = np.linalg.norm(matmul(queries, index.deviations.T), axis=1)
-        reach = _DEVIATIONS * deviation + scores.error / 8
+        reach = _DEVIATIONS * np.linalg.norm(matmul(queries, index.deviations.T), axis=1)
         return self._descend(
             Found.empty(len(queries), self.top),
-            scores,
+            lambda some, *more: index.members.best(CELLS, queries[some], *more, self._wanted),
             _FIRST_CELLS,
             lambda some, owner, cell: scan(queries[some], _by_owner(len(some), owner, cell, -1)),
-            lambda some, last: last - reach[some],
+            lambda some, last, error: last - reach[some] - error / 8,
         )
 
     def block(self, queries: Floats, theta: float | None = None, m: int = BlockConfig.m) -> Found:
@@ -86,11 +86,10 @@ class PrunedSearch:
         nearest = PrunedSearch(index, depth, None).cosine(queries)
         hit_blocks = index.blocks_of(nearest.rows[:, :EXPANSION_HITS])
         expanded = expand(queries, table.wccn, table.vectors, hit_blocks)
-        wanted = cells.of_blocks.counts[: len(cells.block)] > 0
-        if self._allowed is not None:
+        wanted = None
+        if self._wanted is not None:
             nearest = self.cosine(queries)
-            wanted = np.bincount(cells.block[self._wanted], minlength=len(wanted)) > 0
-        scores = table.codebook.score(expanded, wanted)
+            wanted = np.bincount(cells.block[self._wanted], minlength=len(cells.block)) > 0
 
         def scored(count: int, owner: Ints, query: Ints, rows: Ints, cosines: Floats) -> Found:
             by_block = paired_dots(expanded, query, table.vectors, index.blocks_of(rows))
@@ -116,10 +115,10 @@ class PrunedSearch:
         most_own = (1 - BLOCK_SHARE) * nearest.cosines[:, -1].clip(-1)
         return self._descend(
             found,
-            scores,
+            lambda some, *more: index.members.best(table.number, expanded[some], *more, wanted),
             _FIRST_BLOCKS,
             scan,
-            lambda some, last: (last - most_own[some]) / BLOCK_SHARE - scores.error[some],
+            lambda some, last, error: (last - most_own[some]) / BLOCK_SHARE - error,
         )
 
     def _best_members(self, queries: Floats, query: Ints, block: Ints) -> list[np.ndarray]:
@@ -129,7 +128,9 @@ class PrunedSearch:
         hits = []
         for pairs in chunks(np.arange(len(block)), 1 + SCORES_AT_ONCE // 16 // max(most, 256)):
             probes = _by_owner(len(pairs), *cells.members(block[pairs]), -1)
-            rows, cosines = self._index.scan(queries[query[pairs]], probes, most, self._allowed)
+            rows, cosines = self._index.members.scan(
+                queries[query[pairs]], probes, most, self._allowed
+            )
             real = rows >= 0
             hits.append((pairs[np.nonzero(real)[0]], rows[real], cosines[real]))
         return [np.concatenate(column) for column in zip(*hits, strict=True)]
@@ -137,30 +138,41 @@ class PrunedSearch:
     def _descend(
         self,
         found: Found,
-        scores: Products,
+        list_best: Callable[..., Best],
         depth: int,
         scan: Callable[[Ints, Ints, Ints], Found],
-        floor: Callable[[Ints, Floats], Floats],
+        floor: Callable[[Ints, Floats, Floats], Floats],
     ) -> Found:
         """Scan ever more of the best candidates, until `floor` says that no other could beat the
-        last hit. Each round raises that hit, and so spares the next some work."""
-        some = np.arange(len(scores.scores))
-        low = scores.level(some, depth)
-        high = np.full(len(some), np.inf, np.float32)
-        while len(some):
-            owner, column = scores.between(some, low, high)
-            if len(owner):
-                places, owner = np.unique(owner, return_inverse=True)
-                more = scan(some[places], owner, column)
-                queries = some[places]
+        last hit. Each round raises that hit, and so spares the next some work.
+
+        Args:
+            list_best: Takes some queries' numbers, a count, and the least score for each.
+            floor: Takes some queries' numbers, their last hits' scores, and `Best.error`.
+        """
+        some = np.arange(len(found.rows))
+        needed = np.full(len(some), -np.inf, np.float32)
+        done, count = 0, _FIRST_LISTED
+        best = list_best(some, count, needed)
+        while True:
+            names = best.names[:, done:depth]
+            chosen = (names >= 0) & (best.scores[:, done:depth] >= needed[:, None])
+            if chosen.any():
+                asking = chosen.any(axis=1)
+                queries = some[asking]
+                more = scan(queries, np.nonzero(chosen[asking])[0], names[chosen])
                 both = (np.hstack([a[queries], b]) for a, b in zip(found, more, strict=True))
                 found.put(queries, Found(*both).best(self.top))
-            needed = floor(some, found.scores[some, -1])
-            depth = _DEEPER * depth
-            unsure = needed < low
-            some, high = some[unsure], low[unsure]
-            low = np.maximum(needed[unsure], scores.level(some, depth))
-        return found
+            needed = floor(some, found.scores[some, -1], best.error)
+            following = best.scores[:, depth : depth + 1]
+            unsure = ((following >= needed[:, None]) & (following > -np.inf)).any(axis=1)
+            if not unsure.any():
+                return found
+            some, needed, best = some[unsure], needed[unsure], best.of(unsure)
+            done, depth = depth, _DEEPER * depth
+            if depth >= count:
+                count = _DEEPER * depth + 1
+                best = list_best(some, count, needed)
 
 
 def _by_owner(count: int, owner: Ints, values: np.ndarray, filler: float) -> np.ndarray:

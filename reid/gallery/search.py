@@ -89,11 +89,12 @@ def _among_all(
     settings: RankerSettings,
 ) -> Found:
     rows = index.catalogue.rows()
-    if ranker not in index.prepared or index.prepared[ranker][0] != settings:
-        candidates = index.candidates(rows)
-        scorer = RANKERS[ranker].prepare(candidates, **settings)
-        index.prepared[ranker] = settings, candidates, scorer
-    _, candidates, scorer = index.prepared[ranker]
+    with index.deriving:
+        if ranker not in index.prepared or index.prepared[ranker][0] != settings:
+            candidates = index.candidates(rows)
+            scorer = RANKERS[ranker].prepare(candidates, **settings)
+            index.prepared[ranker] = settings, candidates, scorer
+        _, candidates, scorer = index.prepared[ranker]
     return _best(queries, top, rows, candidates, scorer, allowed)
 
 
@@ -137,7 +138,7 @@ def _best(
 
 def _rescored(index: Index, queries: Floats, found: Found, weight: float) -> Found:
     """Correct float16 cosines, which make up `weight` of a score, from the stored float32 rows."""
-    if not index.float16:
+    if not index.members.float16:
         return found
     found = Found._make(column.copy() for column in found)
     hits = np.argwhere(found.rows >= 0)

@@ -1,15 +1,21 @@
-"""Embeddings in Faiss, with an inverted list for each cell. A shard holds every n-th row."""
+"""Embeddings in Faiss, with an inverted list for each cell. A shard holds whole blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
+from threading import Lock
 from typing import Any, Protocol
 
 import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.base import Floats, Ints
+from cluster.base import Floats, Ints, Mask
+from reid.gallery.codebook import Best, Codebook
+from reid.gallery.sums import Sums
 
+CELLS = -1
+"""The number of the codebook of cells' means. A query's product with one is its mean cosine to
+the members. Codebooks of blocks are numbered from 0."""
 _MOST_ON_GPU = 2048  # hits that GPU Faiss can select
 
 
@@ -23,12 +29,15 @@ class UnavailableError(OSError):
 
 
 class Shard:
-    """Faiss is handed addresses here, so arrays must be contiguous float32 and int64."""
+    """Threads may read it together. Faiss is handed addresses here, so arrays must be contiguous
+    float32 and int64."""
 
     def __init__(self) -> None:
         self._lists: Any = None
         self._flat: Any = None  # a copy to scan whole, made when first wanted
         self._flat_on_gpu = False
+        self._flattening = Lock()
+        self._codebooks: dict[int, Codebook] = {}
 
     def reset(self, dim: int, sizes: Ints, float16: bool = False) -> bool:
         """Start again, with room for this many rows in each list. Says whether it has a GPU.
@@ -50,6 +59,8 @@ class Shard:
         for cell in np.flatnonzero(sizes).tolist():  # a list that grew by doubling would waste half
             resize(cell, int(sizes[cell]))
             resize(cell, 0)
+        self._codebooks = {CELLS: Codebook(len(sizes), dim)}
+        self._cells = Sums(len(sizes), dim)  # by slot in that codebook
         self._lists = lists
         return faiss.get_num_gpus() > 0
 
@@ -57,12 +68,43 @@ class Shard:
         if loaded and self._lists is None:
             raise UnavailableError("A shard has restarted, and is not loaded yet.")
 
-    def add(self, rows: Ints, cells: Ints, embeddings: Floats) -> None:
+    def add(self, rows: Ints, cells: Ints, embeddings: Floats, encode: bool = True) -> None:
+        """Take in rows. Unless they are to be encoded now, call `encode` before searching."""
         self.check()
+        self._cells.add(self._slots(cells), embeddings, 1)
+        if encode:
+            self.encode(np.unique(cells))
         self._lists.add_core(len(rows), *map(faiss.swig_ptr, (embeddings, rows, cells)))
         if self._flat is not None:
             self._flat.add(embeddings)
             self._flat_rows: Ints = np.concatenate([self._flat_rows, rows])
+
+    def encode(self, cells: Ints) -> None:
+        """Bring these cells' codes up to date."""
+        slots = self._slots(cells)
+        self.put(CELLS, cells, self._cells.means(slots), self._cells.counts[slots] > 0)
+
+    def sums(self, cells: Ints) -> Floats:
+        slots = self._slots(cells)
+        return self._cells.sums[slots]
+
+    def put(self, codebook: int, names: Ints, vectors: Floats, present: Mask) -> None:
+        """`Codebook.set`, in a codebook that is made if need be."""
+        self.check()
+        if codebook not in self._codebooks:
+            self._codebooks[codebook] = Codebook(self._lists.nlist, self._lists.d)
+        self._codebooks[codebook].set(names, vectors, present)
+
+    def keep(self, codebooks: Collection[int]) -> None:
+        """Drop all other codebooks of blocks."""
+        for number in self._codebooks.keys() - {CELLS, *codebooks}:
+            del self._codebooks[number]
+
+    def best(
+        self, codebook: int, queries: Floats, count: int, low: Floats, wanted: Mask | None
+    ) -> Best:
+        self.check()
+        return self._codebooks[codebook].best(queries, count, low, wanted)
 
     def size(self) -> int:
         """Count the rows; -1 if it has not been `reset`."""
@@ -82,7 +124,10 @@ class Shard:
             self._lists.invlists.resize(cell, len(kept))
         self._lists.ntotal -= len(rows)
         self._flat = None
-        return np.sort(cells), np.concatenate(removed)
+        cells, embeddings = np.sort(cells), np.concatenate(removed)
+        self._cells.add(self._slots(cells), -embeddings, -1)
+        self.encode(np.unique(cells))
+        return cells, embeddings
 
     def scan(
         self, queries: Floats, probes: Ints | None, top: int, allowed: NDArray[np.uint8] | None
@@ -109,17 +154,30 @@ class Shard:
 
     def _scan_whole(self, queries: Floats, top: int) -> tuple[Ints, Floats]:
         on_gpu = faiss.get_num_gpus() > 0 and top <= _MOST_ON_GPU
-        if self._flat is None or on_gpu != self._flat_on_gpu:
-            lists = [self._list(cell) for cell in range(self._lists.nlist)]
-            rows, embeddings = map(np.concatenate, zip(*lists, strict=True))
-            order = np.argsort(rows)
-            flat = faiss.IndexFlatIP(self._lists.d)
-            flat.add(embeddings[order])
-            self._flat = faiss.index_cpu_to_gpu(_gpu(), 0, flat) if on_gpu else flat
-            self._flat_on_gpu = on_gpu
-            self._flat_rows = rows[order]
+        with self._flattening:
+            if self._flat is None or on_gpu != self._flat_on_gpu:
+                self._flatten(on_gpu)
+            if on_gpu:  # GPU Faiss takes one thread at a time
+                return self._search_flat(queries, top)
+        return self._search_flat(queries, top)
+
+    def _flatten(self, on_gpu: bool) -> None:
+        lists = [self._list(cell) for cell in range(self._lists.nlist)]
+        rows, embeddings = map(np.concatenate, zip(*lists, strict=True))
+        order = np.argsort(rows)
+        flat = faiss.IndexFlatIP(self._lists.d)
+        flat.add(embeddings[order])
+        self._flat = faiss.index_cpu_to_gpu(_gpu(), 0, flat) if on_gpu else flat
+        self._flat_on_gpu = on_gpu
+        self._flat_rows = rows[order]
+
+    def _search_flat(self, queries: Floats, top: int) -> tuple[Ints, Floats]:
         cosines, places = self._flat.search(queries, top)
         return np.append(self._flat_rows, -1)[places], cosines
+
+    def _slots(self, cells: Ints) -> Ints:
+        self.check()
+        return self._codebooks[CELLS].slots(cells)
 
     def _list(self, cell: int) -> tuple[Ints, Floats]:
         """Views of one list's rows and embeddings."""

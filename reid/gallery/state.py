@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from threading import RLock
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from reid.gallery.disk import reserve_lent
 from reid.gallery.index import Index
 from reid.gallery.shard import ShardSet, UnavailableError, free
 from reid.gallery.store import Position, Store, StoreError
+from reid.gallery.turns import Turns
 from reid.methods.default.blocks import is_large
 from reid.settings import Values
 
@@ -66,7 +66,7 @@ class State:
         self.audit = AuditLog(folder)
         self.shards = shards
         self.in_background = in_background
-        self.lock = RLock()
+        self.turns = Turns(self.store)
         self.settings = GallerySettings()
         self.catalogue = Catalogue([], 0)
         self.index: Index | None = None
@@ -76,8 +76,16 @@ class State:
 
     @contextmanager
     def reading(self, indexed: bool = False) -> Iterator[None]:
-        """Afterwards `index` is there if `indexed`, unless the gallery is empty."""
-        with self.lock:
+        """Afterwards `index` is there if `indexed`, unless the gallery is empty.
+
+        Threads read together. Only one that must first bring memory up to date reads alone.
+        """
+        with self.turns.shared() as version:
+            if version == self._version and self._is_ready(indexed):
+                with self._noting_damage():
+                    yield
+                return
+        with self.turns.alone():
             while True:
                 with self._transaction(write=False):
                     if not (self._has_expired() or (indexed and self._lacks_blocks())):
@@ -92,7 +100,7 @@ class State:
     @contextmanager
     def writing(self, indexed: bool = False) -> Iterator[None]:
         """All of the block's changes are on disk when it ends, or none is."""
-        with self.lock:
+        with self.turns.alone():
             with self._transaction(write=True):
                 before = vars(self.settings).copy()
                 if self._has_expired():
@@ -102,7 +110,11 @@ class State:
                 # In the background, a write must not drop the index.
                 if indexed or (self.index and self.in_background and self._lacks_blocks()):
                     self.need_index()
-                yield
+                try:
+                    yield
+                except BaseException:
+                    self.settings = GallerySettings(**before)
+                    raise
                 if changed := {k: v for k, v in vars(self.settings).items() if before[k] != v}:
                     self.store.set(changed)
             live = len(self.catalogue.row_of)
@@ -112,6 +124,8 @@ class State:
 
     def change(self, gone: Ints, batch: Batch | None, cells: Ints | None = None) -> None:
         """Erase some rows and add a batch; to `cells`, if they are only being renamed."""
+        if batch and self.index:
+            self.index.repair()
         settings, catalogue, self._touched = self.settings, self.catalogue, True
         added = len(batch) if batch else 0
         if cells is None and (added or len(gone)):
@@ -164,13 +178,17 @@ class State:
         self.store.set_hierarchy(self.catalogue.cell, index.cells.block)
         self.settings.least = index.cells.link_cosine
         self._grouped(grouped, changes)
-        self.index, self.shards = index, index.shards
+        self.index, self.shards = index, index.members.shards
 
     def rewrite(self, change: Callable[[Batch], Batch]) -> None:
         rows = self.catalogue.rows()
         self._touched = True
         self.store.rewrite(rows, self.catalogue.cell[rows], change)
         self._load_catalogue()
+
+    def _is_ready(self, indexed: bool) -> bool:
+        has_index = not self.index.damaged if self.index else not self.catalogue.row_of
+        return not self._has_expired() and (not indexed or (has_index and not self._lacks_blocks()))
 
     def _have_index(self) -> None:
         if self.index is None:
@@ -226,7 +244,7 @@ class State:
     def _transaction(self, write: bool) -> Iterator[None]:
         self._touched = False
         try:
-            with self.store.transaction(write) as version:
+            with self._noting_damage(), self.store.transaction(write) as version:
                 if version != self._version:
                     self._catch_up()
                     self._version, self._seen = version, self.store.position()
@@ -234,9 +252,16 @@ class State:
                 if write:
                     self._seen = self.store.position()
         except BaseException as error:
-            if self._touched or (write and not isinstance(error, InputError)):
+            if self._touched or (write and not isinstance(error, InputError | UnavailableError)):
                 self._version = None  # memory may be ahead of the disk
-            if isinstance(error, UnavailableError) and self.index:
+            raise
+
+    @contextmanager
+    def _noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except UnavailableError:
+            if self.index:
                 self.index.damaged = True
             raise
 
@@ -252,7 +277,7 @@ class State:
             if len(block) > self.index.cells.capacity:
                 self.index = None
             else:
-                self.index.cells.follow(block)
+                self.index.cells.follow(block, self.index.members.sums)
         self._forget(gone)
         for rows, cells, table in self.store.listing(self._seen.row):
             self.catalogue.add(rows, cells, table)

@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +66,8 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self._file = folder / FILE
-        with self._translated():
+        self._selecting = Lock()  # threads that read together share the prepared statements
+        with self.translated():
             self._db = sqlite3.connect(
                 self._file, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
@@ -89,13 +91,16 @@ class Store:
     @contextmanager
     def transaction(self, write: bool) -> Iterator[int]:
         """Yields a number that changes when another process has written."""
-        with self._translated():
+        with self.translated():
             self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             try:
                 yield self._one("PRAGMA data_version")
                 self._db.commit()
             finally:
                 self._db.rollback()
+
+    def is_being_written(self) -> bool:
+        return self._file.with_name(f"{FILE}-journal").exists()
 
     def settings(self) -> Values:
         return {
@@ -266,16 +271,19 @@ class Store:
         marks = ", ".join("?" * len(names))
         self._db.executemany(f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks})", rows)
 
-    def _select(self, columns: str, tables: str, rows: Ints) -> sqlite3.Cursor:
+    def _select(self, columns: str, tables: str, rows: Ints) -> list[Any]:
         """A row of the result for each of `rows`, in their order."""
         query = f"SELECT {columns} FROM {_CHOSEN} LEFT JOIN {tables} USING (row)"
-        return self._db.execute(query, [json.dumps(rows.tolist())])
+        with self._selecting:
+            return self._db.execute(query, [json.dumps(rows.tolist())]).fetchall()
 
     def _one(self, query: str, *values: object) -> Any:
-        return self._db.execute(query, values).fetchone()[0]
+        with self._selecting:
+            return self._db.execute(query, values).fetchone()[0]
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def translated(self) -> Iterator[None]:
+        """Turn SQLite's errors into ones that a user can act on."""
         try:
             yield
         except sqlite3.ProgrammingError as error:
