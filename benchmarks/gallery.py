@@ -1,4 +1,4 @@
-"""The gallery beside flat Faiss, Faiss's HNSW and IVF, and LanceDB (`pip install lancedb`)."""
+"""The gallery beside flat Faiss, Faiss's best indexes, and LanceDB (`pip install lancedb`)."""
 
 import subprocess
 import sys
@@ -18,14 +18,15 @@ import typer
 import cluster
 import reid
 from benchmarks.measure import header, measure, row
-from benchmarks.synthetic import synthetic_features
+from benchmarks.synthetic import gallery_rows
 from reid.data.readers import read_dataset
 from reid.gallery import regrouping
+from reid.methods.qgm_br.settings import BlockConfig
 from reid.ranking.block import EXPANSION_HITS, blend, expand
 
 app = typer.Typer(help=__doc__)
 
-DIM, QUERIES, TOP, RECALL = 512, 1000, 10, 0.99
+DIM, QUERIES, TOP, RECALL = 512, 2000, 10, 0.99
 Search = Callable[[np.ndarray], np.ndarray]
 
 
@@ -33,28 +34,43 @@ def recall(found: np.ndarray, truth: np.ndarray) -> float:
     return float(np.mean([len(set(a) & set(b)) for a, b in zip(found, truth, strict=False)]) / TOP)
 
 
-def rates(search: Callable, queries: np.ndarray) -> tuple[float, float]:
-    """Queries a second in one batch, and one at a time; each for about two seconds at most."""
+def rates(search: Callable, queries: np.ndarray, whole: bool = False) -> tuple[float, float]:
+    """Queries a second in one batch, and one at a time.
+
+    Unless the batch is to be `whole`, a slow search gets a smaller one.
+    """
     start, done = time.perf_counter(), 0
     while done < len(queries) and time.perf_counter() - start < 2:
         search(queries[done : (done := done + 1)])
     singly = done / (time.perf_counter() - start)
-    batch = queries[: max(200, 4 * done)]
-    return len(batch) / measure(partial(search, batch), 3 if singly > 200 else 1).seconds, singly
+    batch = queries if whole else queries[: max(200, 4 * done)]
+    return len(batch) / measure(partial(search, batch), 3 if singly > 100 else 1).seconds, singly
 
 
 def faiss_index(kind: str, rows: np.ndarray, folder: Path) -> Iterator[tuple[str, Search]]:
     """Built and written to a file; then searches of growing effort."""
-    cells = int(2 * len(rows) ** 0.5)
-    recipe = {"HNSW": "HNSW16", "IVF": f"IVF{cells},Flat"}[kind]
+    few, many = int(2 * len(rows) ** 0.5), len(rows) // 32
+    recipe, lists = {
+        "HNSW": ("HNSW16", 0),
+        "IVF": (f"IVF{few},Flat", few),
+        "IVF_HNSW": (f"IVF{many}_HNSW32,Flat", many),
+        "fast-scan": (f"PQ{DIM // 2}x4fs,RFlat", 0),
+        "IVF_fast-scan": (f"IVF{few},PQ{DIM // 2}x4fs,RFlat", few),
+    }[kind]
     index = faiss.index_factory(DIM, recipe, faiss.METRIC_INNER_PRODUCT)
-    if kind == "IVF":
-        index.cp.min_points_per_centroid = 1
-        index.train(rows[: 40 * cells])
+    if lists:
+        faiss.extract_index_ivf(index).cp.min_points_per_centroid = 1
+    index.train(rows[: max(10_000, 40 * lists)])
     index.add(rows)
     faiss.write_index(index, str(folder / "index"))
-    for effort in (16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048):
-        setting = f"{'efSearch' if kind == 'HNSW' else 'nprobe'}={effort}"
+    for effort in (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048):
+        setting = {
+            "HNSW": f"efSearch={effort}",
+            "IVF": f"nprobe={effort}",
+            "IVF_HNSW": f"nprobe={effort},quantizer_efSearch={max(128, 2 * effort)}",
+            "fast-scan": f"k_factor_rf={effort // 8}",
+            "IVF_fast-scan": f"nprobe={effort},k_factor_rf=4",
+        }[kind]
         faiss.ParameterSpace().set_index_parameters(index, setting)
         yield f"Faiss {recipe}, {setting}", lambda queries: index.search(queries, TOP)[1]
 
@@ -83,8 +99,7 @@ def lance(kind: str, rows: np.ndarray, folder: Path) -> Iterator[tuple[str, Sear
 
 
 PEERS = {
-    "HNSW": faiss_index,
-    "IVF": faiss_index,
+    **dict.fromkeys(("HNSW", "IVF", "IVF_HNSW", "fast-scan", "IVF_fast-scan"), faiss_index),
     "IVF_SQ": lance,
     "IVF_HNSW_SQ": lance,
 }
@@ -94,7 +109,7 @@ def exhaustive_block(gallery: reid.Gallery, rows: np.ndarray, queries: np.ndarra
     """Block reasoning's best, with every row scored."""
     with gallery._state.reading(indexed=True):
         index = gallery._state.index
-        table, block = index.block_table(None, 2), index.blocks_of(np.arange(len(rows)))
+        table, block = index.block_table(None, BlockConfig.m), index.blocks_of(np.arange(len(rows)))
     hits = cluster.nearest(queries, rows, k=EXPANSION_HITS).indices
     asking = expand(queries, table.wccn, table.vectors, block[hits])
     scores = (asking @ table.vectors[: block.max() + 1].T)[:, block]
@@ -103,19 +118,21 @@ def exhaustive_block(gallery: reid.Gallery, rows: np.ndarray, queries: np.ndarra
 
 
 @app.command()
-def search(sizes: list[int], peers: str = ",".join(PEERS), seed: int = 5) -> None:
+def search(
+    sizes: list[int], peers: str = ",".join(PEERS), seed: int = 7, embeddings: Path | None = None
+) -> None:
     """Loading is from an array to the first answer. Peers take the least effort for the recall."""
     for size in sizes:
-        rows, queries = np.split(synthetic_features(size + QUERIES, DIM, seed=seed)[0], [size])
+        rows, queries = np.split(gallery_rows(size + QUERIES, embeddings, seed), [size])
         header(f"{size:,} x {DIM}", "Recall@10", "Load, s", "Batch, q/s", "Singly, q/s")
         flat = faiss.IndexFlatIP(DIM)
         flat.add(rows)
-        truth = reid.rank(queries, rows, top=TOP)[0]
+        truth = reid.rank(queries[:500], rows, top=TOP)[0]
         row(
             "Faiss flat",
             "1",
             "",
-            *(f"{r:.0f}" for r in rates(partial(flat.search, k=TOP), queries)),
+            *(f"{r:.0f}" for r in rates(partial(flat.search, k=TOP), queries, whole=True)),
         )
         del flat
         with tempfile.TemporaryDirectory() as folder, reid.Gallery.open(folder) as gallery:
@@ -129,7 +146,7 @@ def search(sizes: list[int], peers: str = ",".join(PEERS), seed: int = 5) -> Non
                 best = (
                     truth if ranker == "cosine" else exhaustive_block(gallery, rows, queries[:100])
                 )
-                speeds = (f"{rate:.0f}" for rate in rates(ask, queries))
+                speeds = (f"{rate:.0f}" for rate in rates(ask, queries, whole=True))
                 row(f"reid {ranker}", f"{recall(found, best):.3f}", load, *speeds)
             times = [
                 measure(partial(gallery.add, [f"q{n}"], [q])) for n, q in enumerate(queries[:30])
@@ -143,7 +160,7 @@ def search(sizes: list[int], peers: str = ",".join(PEERS), seed: int = 5) -> Non
                 for name, ask in PEERS[kind](kind, rows, Path(folder)):  # noqa: B007
                     ask(queries[:1])
                     load = load or time.perf_counter() - start
-                    if (reached := recall(ask(queries[:200]), truth)) >= RECALL:
+                    if (reached := recall(ask(queries[:500]), truth)) >= RECALL:
                         break
                 row(name, f"{reached:.3f}", load, *(f"{rate:.0f}" for rate in rates(ask, queries)))
         print(

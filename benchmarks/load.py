@@ -1,26 +1,30 @@
-"""Searches over HTTP while a client adds records: python -m benchmarks.load SIZE..."""
+"""Searches over HTTP while a client adds records, and the service's memory by shards."""
 
 import os
+import re
+import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import cycle, takewhile
 from pathlib import Path
 from threading import Event
 
 import httpx
 import numpy as np
-import pyarrow.parquet as pq
+import psutil
 import typer
 
 import reid
 from benchmarks.measure import header, measure, row
 from benchmarks.service import TOKEN
-from benchmarks.synthetic import synthetic_features
-from distributed import runtime
+from benchmarks.synthetic import gallery_rows
 from distributed.serve.launch import serving
 from reid.gallery.store import Store
+
+app = typer.Typer(help=__doc__)
 
 SEARCHERS, SPARE = 4, 1000
 
@@ -58,44 +62,83 @@ def write(url: str, folder: Path, rows: np.ndarray, seconds: float, rate: float)
     return count
 
 
-def main(
+@contextmanager
+def filled(size: int, embeddings: Path | None) -> Iterator[tuple[Path, np.ndarray, np.ndarray]]:
+    """A gallery whose next record makes regrouping due; some queries; and some more records."""
+    os.environ["REID_TOKEN"] = TOKEN
+    rows = gallery_rows(size + 2 * SPARE, embeddings, seed=6)
+    queries, arriving = np.split(rows[: 2 * SPARE].copy(), 2)
+    with tempfile.TemporaryDirectory() as name:
+        with reid.Gallery.open(name) as gallery:
+            gallery.add(range(size), rows[2 * SPARE :])
+            del rows
+            gallery.check()
+            with gallery._state.writing():
+                gallery._state.settings.changes = size
+        yield Path(name), queries, arriving
+
+
+@app.command()
+def writes(
     sizes: list[int], embeddings: Path | None = None, seconds: float = 30, rate: float = 10
 ) -> None:
     """On synthetic rows of 512 numbers, or on those of `reid embed`'s file."""
-    os.environ["REID_TOKEN"] = TOKEN
     figures = "p50, ms", "p99", "Worst", "/healthz p99"
     header("Records", "Writes", "Seconds", "Searches", *figures, "p99 over that with no writes")
     for size in sizes:
-        if embeddings:
-            rows = np.stack(pq.read_table(embeddings)["embedding"].to_numpy())
-            rows = np.random.default_rng(0).permutation(rows)[: size + 2 * SPARE]
-        else:
-            rows = synthetic_features(size + 2 * SPARE, 512, seed=6).features
-        queries, arriving, stored = np.split(rows, [SPARE, 2 * SPARE])
-        with tempfile.TemporaryDirectory() as name, runtime.connected():
-            folder = Path(name)
-            with reid.Gallery.open(folder) as gallery:
-                gallery.add(range(len(stored)), stored)
-                gallery.check()
-                with gallery._state.writing():  # so that the next record makes regrouping due
-                    gallery._state.settings.changes = size
-            with serving(folder, port=0) as url, ThreadPoolExecutor(1) as pool:
-                tails = []
-                for work in (
-                    lambda: time.sleep(seconds) or 0,
-                    lambda: write(url, folder, arriving, seconds, rate),  # noqa: B023
+        with (
+            filled(size, embeddings) as (folder, queries, arriving),
+            serving(folder, port=0) as url,
+            ThreadPoolExecutor(1) as pool,
+        ):
+            tails = []
+            for work in (
+                lambda: time.sleep(seconds) or 0,
+                lambda: write(url, folder, arriving, seconds, rate),
+            ):
+                load = pool.submit(loaded, url, queries, stop := Event())
+                try:
+                    written = measure(work)
+                finally:
+                    stop.set()
+                times, health = load.result()
+                tails.append(np.percentile(times, 99))
+                spread = *np.percentile(times, [50, 99, 100]), np.percentile(health, 99)
+                counts = f"{size:,}", written.result, written.seconds, len(times)
+                row(*counts, *spread, tails[-1] / tails[0])
+
+
+def peaks() -> list[float]:
+    """The most GB that the ingress, any shard, and the grouper have held so far."""
+    found = dict.fromkeys(("Ingress", "ShardPair", "Grouper"), 0.0)
+    for process in psutil.Process().children(recursive=True):
+        title = " ".join(process.cmdline())
+        for name in (name for name in found if name in title and title.startswith("ray::")):
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            found[name] = max(found[name], int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024e-9)
+    return list(found.values())
+
+
+@app.command()
+def shards(size: int, counts: str = "1,4", embeddings: Path | None = None) -> None:
+    """Each process's peak memory, and the share of the hits that are the first count's too."""
+    header("Shards", "After", "Ingress, GB", "A shard", "The grouper", "Same hits")
+    first = None
+    with filled(size, embeddings) as (original, queries, arriving):
+        for count in map(int, counts.split(",")):
+            with tempfile.TemporaryDirectory() as name:
+                folder = Path(shutil.copytree(original, name, dirs_exist_ok=True))
+                with (
+                    serving(folder, port=0, shards=count) as url,
+                    reid.Client(url, TOKEN) as client,
                 ):
-                    load = pool.submit(loaded, url, queries, stop := Event())
-                    try:
-                        writes = measure(work)
-                    finally:
-                        stop.set()
-                    times, health = load.result()
-                    tails.append(np.percentile(times, 99))
-                    spread = *np.percentile(times, [50, 99, 100]), np.percentile(health, 99)
-                    counts = f"{len(stored):,}", writes.result, writes.seconds, len(times)
-                    row(*counts, *spread, tails[-1] / tails[0])
+                    answers = [one for some in np.split(queries, 20) for one in client.search(some)]
+                    hits = np.array([[hit.id for hit in answer.hits] for answer in answers])
+                    first = hits if first is None else first
+                    row(count, "Searching", *peaks(), f"{(hits == first).mean():.2%}")
+                    write(url, folder, arriving, 0, 0.1)
+                    row(count, "Regrouping", *peaks(), "")
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    app()

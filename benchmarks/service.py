@@ -21,8 +21,8 @@ import reid
 from benchmarks.measure import header, measure, row
 from benchmarks.synthetic import synthetic_features
 from distributed import runtime
-from distributed.serve.deployments import LOGGING
 from distributed.serve.launch import serving
+from distributed.serve.replicas import LOGGING
 from reid.data.readers import read_dataset
 
 TOKEN = "benchmark"

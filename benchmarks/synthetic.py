@@ -4,6 +4,7 @@ People have uneven numbers of images, each is seen by a few cameras, cameras and
 the features, and variance falls off along the spectrum as it does in a trained network.
 """
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -45,3 +46,14 @@ def synthetic_features(
         block = (block + noise * draw(len(block))) @ rotation
         features[rows] = block / np.linalg.norm(block, axis=1, keepdims=True)
     return Features(features, person, camera)
+
+
+def gallery_rows(count: int, file: Path | None, seed: int) -> np.ndarray:
+    """Return `count` rows of `reid embed`'s file, in any order; with no file, synthetic ones."""
+    if file is None:
+        return synthetic_features(count, 512, seed=seed).features
+    import pyarrow.parquet as pq
+
+    rows = np.stack(pq.read_table(file)["embedding"].to_numpy())
+    assert count <= len(rows), f"{file} has only {len(rows)} rows."
+    return np.random.default_rng(seed).permutation(rows)[:count]

@@ -12,15 +12,27 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from cluster.approximate import kmeans
-from cluster.base import Floats, Ints, Mask, even_sample, normalised, numbered, slices
+from cluster.base import (
+    AnyRows,
+    Floats,
+    Ints,
+    Mask,
+    chunks,
+    even_sample,
+    lazy,
+    mapped,
+    normalised,
+    numbered,
+    slices,
+)
 from cluster.centres import cluster_sums, mean_cosines
 from cluster.labels import outliers_apart
 from cluster.neighbours import nearest
 from cluster.recurrence import strangers
 from cluster.shortlist import Neighbours
 
-_ALL_PAIRS_UP_TO = 200_000
 _PARTITION_ROWS = 2500
+_COMPARED_AT_ONCE = 32768
 _CELL_ROWS = 8  # a cell of this many rows seeks no further partner, so it stays tight
 _ROUNDS = 6
 _MIN_GAIN = 0.1  # rounds end once one joins less than this share of the clusters
@@ -44,7 +56,7 @@ class Hierarchy(NamedTuple):
     link_cosine: float
 
 
-def agglomerate(rows: Floats, link_cosine: float) -> Hierarchy:
+def agglomerate(rows: AnyRows, link_cosine: float) -> Hierarchy:
     """Sort unit rows into cells and blocks, by links of at least `link_cosine`."""
     cell, sums = _rounds(rows, link_cosine, _CELL_ROWS)
     cell, sums = _move_misfits(rows, cell, sums, link_cosine)
@@ -52,7 +64,7 @@ def agglomerate(rows: Floats, link_cosine: float) -> Hierarchy:
     return Hierarchy(cell, block, link_cosine)
 
 
-def agglomerate_people(rows: Floats) -> Hierarchy:
+def agglomerate_people(rows: AnyRows) -> Hierarchy:
     """Run `agglomerate` on thousands of rows, at a cosine that strangers seldom reach.
 
     Among people who are seen once, chance still makes a few small blocks. So a small block must be
@@ -69,15 +81,17 @@ def agglomerate_people(rows: Floats) -> Hierarchy:
     return Hierarchy(cell, block[first_rows], link_cosine)
 
 
-def _stranger_ceilings(rows: Floats, *expected: float) -> list[float]:
+def _stranger_ceilings(rows: AnyRows, *expected: float) -> list[float]:
     """Estimate cosines that a row's nearest stranger seldom exceeds.
 
     The distances to a row's 256th and 2048th neighbours, nearly always strangers, fix a power law.
     It is followed to where only each `expected` share of a stranger is nearer.
     """
     sample = rows[even_sample(rows, 48)]
-    cosines = np.hstack([sample @ rows[part].T for part in slices(len(rows), 65536)])
-    ranked = torch.from_numpy(cosines).topk(2048).values.numpy()
+    best = torch.full((len(sample), 2048), -1.0)
+    for part in slices(len(rows), _COMPARED_AT_ONCE):
+        best = torch.hstack([best, torch.from_numpy(sample @ rows[part].T)]).topk(2048).values
+    ranked = best.numpy()
     near, far = (1 - ranked[:, [255, 2047]].T).clip(1e-6)
     powers = np.log(256 / np.array(expected)) / np.log(8)
     ceilings = [float(1 - np.median(near * (near / far) ** power)) for power in powers]
@@ -88,24 +102,30 @@ def _stranger_ceilings(rows: Floats, *expected: float) -> list[float]:
 
 
 def _move_misfits(
-    rows: Floats, cell: Ints, sums: Floats, link_cosine: float
-) -> tuple[Ints, Floats]:
+    rows: AnyRows, cell: Ints, sums: AnyRows, link_cosine: float
+) -> tuple[Ints, AnyRows]:
     """Move the rows that fit their cells worst to the nearest cell, or to one of their own.
 
     A row whose partition held none of its kind may have linked to a stranger, where no search
     finds it.
     """
-    centroids = normalised(sums.copy())
+    centroids = mapped(sums, lambda some: normalised(some.copy()))
     parts = slices(len(rows), 1024)
     fit = np.concatenate([np.einsum("ij,ij->i", rows[p], centroids[cell[p]]) for p in parts])
     doubtful = np.flatnonzero(fit < np.quantile(fit, _DOUBTFUL_SHARE))
-    found = nearest(rows[doubtful], centroids, k=1)
-    cell[doubtful] = np.where(found.cosines[:, 0] >= link_cosine, found.indices[:, 0], -1)
+    cell[doubtful] = -1
+    for some in chunks(doubtful, _COMPARED_AT_ONCE):
+        misfits, best = rows[some], np.full(len(some), link_cosine)
+        for part in slices(len(centroids), _COMPARED_AT_ONCE):
+            found = nearest(misfits, centroids[part], k=1)
+            better = found.cosines[:, 0] >= best
+            cell[some[better]] = part.start + found.indices[better, 0]
+            best[better] = found.cosines[better, 0]
     cell = numbered(outliers_apart(cell))
     return cell, cluster_sums(rows, cell)[0]
 
 
-def _rounds(sums: Floats, link_cosine: float, full: int) -> tuple[Ints, Floats]:
+def _rounds(sums: AnyRows, link_cosine: float, full: int) -> tuple[Ints, AnyRows]:
     """Link clusters of fewer than `full` rows. Returns each row's cluster, and their sums."""
     label = np.arange(len(sums))
     changed = np.ones(len(sums), bool)  # once all pairs were seen, only changed clusters seek
@@ -126,8 +146,8 @@ def _rounds(sums: Floats, link_cosine: float, full: int) -> tuple[Ints, Floats]:
     return label, sums
 
 
-def _partition(rows: Floats, seed: int) -> list[Ints]:
-    if len(rows) <= _ALL_PAIRS_UP_TO or len(rows) < 2 * _PARTITION_ROWS:
+def _partition(rows: AnyRows, seed: int) -> list[Ints]:
+    if len(rows) <= lazy.HELD_UP_TO or len(rows) < 2 * _PARTITION_ROWS:
         return [np.arange(len(rows))]
     _, part = kmeans(rows, len(rows) // _PARTITION_ROWS, rounds=2, seed=seed)
     return np.split(np.argsort(part, kind="stable"), np.bincount(part).cumsum()[:-1])

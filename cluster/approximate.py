@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from cluster import neighbours
-from cluster.base import Floats, Ints, slices, unit_rows
+from cluster.base import AnyRows, Floats, Ints, slices, unit_rows
 from cluster.codes import encode, quickest_precision
 from cluster.refine import refine
 from cluster.shards import ShardRunner
@@ -68,7 +68,7 @@ def _faiss() -> Any:
     return faiss
 
 
-def _nearest_cells(rows: Floats, centroids: Floats, count: int) -> Ints:
+def _nearest_cells(rows: AnyRows, centroids: Floats, count: int) -> Ints:
     faiss = _faiss()
     index = faiss.IndexFlatIP(centroids.shape[1])
     index.add(centroids)
@@ -78,7 +78,7 @@ def _nearest_cells(rows: Floats, centroids: Floats, count: int) -> Ints:
     return np.concatenate(parts, dtype=np.int32)
 
 
-def kmeans(rows: Floats, count: int, rounds: int, seed: int = 1234) -> tuple[Floats, Ints]:
+def kmeans(rows: AnyRows, count: int, rounds: int, seed: int = 1234) -> tuple[Floats, Ints]:
     """The centroids of `count` cells, by some `rounds` of k-means, and each row's cell."""
     faiss = _faiss()
     means = faiss.Kmeans(

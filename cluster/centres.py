@@ -1,22 +1,30 @@
 """What stands for a cluster: its centroid, or the member chosen by QGM-BR's centre search."""
 
+from functools import partial
+from typing import overload
+
 import numba
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
 from cluster.base import (
+    AnyRows,
     Floats,
     Ints,
+    LazyRows,
     as_tensor,
     in_threads,
     normalised,
     numbered,
     per_row,
     require,
+    slices,
+    spans,
     squared_distance,
     unit_rows,
 )
+from cluster.base.lazy import PART
 from cluster.shards import ShardRunner, one_shard
 
 _CANDIDATES = 10
@@ -34,26 +42,54 @@ def centroids(embeddings: ArrayLike, labels: ArrayLike) -> Floats:
     return normalised(cluster_sums(unit_rows(embeddings), labels)[0])
 
 
-def cluster_sums(rows: Floats, labels: ArrayLike) -> tuple[Floats, Ints]:
+@overload
+def cluster_sums(rows: Floats, labels: ArrayLike) -> tuple[Floats, Ints]: ...
+@overload
+def cluster_sums(rows: LazyRows, labels: ArrayLike) -> tuple[LazyRows, Ints]: ...
+def cluster_sums(rows: AnyRows, labels: ArrayLike) -> tuple[AnyRows, Ints]:
     """The sum of each cluster's rows, and their number."""
     members, starts = _members(labels, len(rows))
-    sums = np.zeros((len(starts) - 1, rows.shape[1]), np.float32)
+    shape = len(starts) - 1, rows.shape[1]
+    if isinstance(rows, LazyRows):
+        return LazyRows(*shape, partial(_sums_by_parts, rows, members, starts)), np.diff(starts)
+    sums = np.zeros(shape, np.float32)
     in_threads(_sum, slice(0, len(sums)), rows, members, starts, sums)
     return sums, np.diff(starts)
 
 
-def mean_cosines(rows: Floats, labels: Ints) -> tuple[Floats, Ints]:
+def _sums_by_parts(rows: LazyRows, members: Ints, starts: Ints, clusters: Ints) -> Floats:
+    place, entry = spans(starts, clusters)
+    sums = np.zeros((len(clusters), rows.shape[1]), np.float32)
+    for part in slices(len(entry), PART):
+        own_starts = np.searchsorted(place[part], np.arange(len(clusters) + 1))
+        _sum(0, len(sums), rows[members[entry[part]]], np.arange(own_starts[-1]), own_starts, sums)
+    return sums
+
+
+def mean_cosines(rows: AnyRows, labels: Ints) -> tuple[Floats, Ints]:
     """The mean over each cluster's pairs of unit rows, or 0 if it has none; and its size."""
     sums, sizes = cluster_sums(rows, labels)
-    return (np.einsum("ij,ij->i", sums, sums) - sizes) / (sizes * (sizes - 1)).clip(1), sizes
+    parts = (sums[part] for part in slices(len(sums), PART))
+    squares = np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
+    return (squares - sizes) / (sizes * (sizes - 1)).clip(1), sizes
 
 
-def centre(rows: Floats, camera: Ints) -> Floats:
+@overload
+def centre(rows: Floats, camera: Ints) -> Floats: ...
+@overload
+def centre(rows: LazyRows, camera: Ints) -> LazyRows: ...
+def centre(rows: AnyRows, camera: Ints) -> AnyRows:
     """Take each camera's mean off its rows: what they share is the place and the sensor."""
     camera = numbered(camera)
     sums, sizes = cluster_sums(rows, camera)
-    overall = sums.sum(axis=0) / max(1, len(rows))
-    means = np.where(sizes[:, None] >= _FEWEST_TO_CENTRE, sums / sizes[:, None], overall)
+    overall = sums[:].sum(axis=0) / max(1, len(rows))
+    means = np.where(sizes[:, None] >= _FEWEST_TO_CENTRE, sums[:] / sizes[:, None], overall)
+    if isinstance(rows, LazyRows):
+        return LazyRows(*rows.shape, lambda some: _less(rows[some], means, camera[some]))
+    return _less(rows, means, camera)
+
+
+def _less(rows: Floats, means: Floats, camera: Ints) -> Floats:
     # A trace of the mean is left, so that a camera whose images are all alike keeps a direction.
     centred = as_tensor(np.empty_like(rows))
     torch.index_select(as_tensor(-0.999 * means).float(), 0, as_tensor(camera), out=centred)

@@ -4,7 +4,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from cluster.base import Floats, Ints, even_sample, matmul
+from cluster.base import AnyRows, Floats, Ints, even_sample, matmul
 from cluster.centres import mean_cosines
 from cluster.neighbours import nearest
 from cluster.wccn import SAMPLE, Wccn
@@ -53,7 +53,7 @@ class Recurrence:
         return np.interp(lead, leads, (0, 1)).astype(np.float32)
 
 
-def strangers(rows: Floats) -> tuple[float, float]:
+def strangers(rows: AnyRows) -> tuple[float, float]:
     """The middle and the spread of two people's cosines. Nearly all pairs of rows are such."""
     sample = rows[even_sample(rows, 500)]
     cosines = matmul(sample, sample.T)

@@ -5,10 +5,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cluster.base import (
-    Floats,
+    AnyRows,
     Ints,
     directions,
     even_sample,
+    mapped,
     numbered,
     numbered_as_met,
     paired_codes,
@@ -81,13 +82,13 @@ class Tracks(NamedTuple):
     """
 
     of_row: Ints
-    means: Floats
+    means: AnyRows
     sensor: Ints
     ties: Ties
     wccn: Wccn | None
 
     @classmethod
-    def of(cls, rows: Floats, hints: Hints) -> Self:
+    def of(cls, rows: AnyRows, hints: Hints) -> Self:
         """Pool unit rows, from which their sensors' means have been taken."""
         if not hints.has_tracks:
             return cls(np.arange(len(rows)), rows, hints.sensor, hints.ties, None)
@@ -96,7 +97,7 @@ class Tracks(NamedTuple):
         # Numbered by their first rows, so that the tracks' own numbers decide nothing.
         piece, first = numbered_as_met(paired_codes(piece, name))
         sums, sizes = cluster_sums(rows, piece)
-        means = directions(sums)
+        means = mapped(sums, directions)
         shared = np.flatnonzero(sizes[piece] > 1)
         sample = even_sample(rows, SAMPLE, shared)
         wccn = Wccn.of(rows[sample], means[piece[sample]]) if len(shared) >= SAMPLE // 8 else None
@@ -105,11 +106,11 @@ class Tracks(NamedTuple):
         return cls(piece, means, hints.sensor[first], ties, wccn)
 
 
-def _unspliced(rows: Floats, track: Ints) -> Ints:
+def _unspliced(rows: AnyRows, track: Ints) -> Ints:
     """Cut each track in two by 2-means, and keep the cut if the halves are like strangers."""
     everyone = np.arange(len(rows))
 
-    def farthest(centres: Floats, of_row: Ints) -> Ints:
+    def farthest(centres: AnyRows, of_row: Ints) -> Ints:
         order = np.lexsort((paired_dots(rows, everyone, centres, of_row), track))
         return order[np.unique(track[order], return_index=True)[1]][track]
 

@@ -14,8 +14,13 @@ from .errors import CrashError as CrashError
 from .errors import InputError as InputError
 from .errors import require as require
 from .errors import require_counts as require_counts
+from .lazy import AnyRows as AnyRows
+from .lazy import LazyRows as LazyRows
+from .lazy import mapped as mapped
+from .lazy import reordered as reordered
 from .slicing import chunks as chunks
 from .slicing import slices as slices
+from .slicing import spans as spans
 from .slicing import split as split
 from .slicing import stride as stride
 from .threads import in_threads as in_threads

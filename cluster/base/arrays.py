@@ -1,6 +1,7 @@
 """Array types, and small conversions between NumPy and torch."""
 
 import warnings
+from threading import Lock
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float32]
 Ints = NDArray[np.integer]
 Mask = NDArray[np.bool_]
+
+_FILTERING = Lock()  # threads share the filters of warnings
 
 
 def per_row(values: ArrayLike, count: int, name: str) -> np.ndarray:
@@ -44,12 +47,16 @@ def paired_codes(first: Ints, second: Ints) -> NDArray[np.int64]:
 
 def as_tensor(array: np.ndarray) -> "Tensor":
     """View an array as a tensor. torch has no read-only tensors, so do not write to this one."""
-    import torch  # a gallery's shard needs this module, but not torch
+    import torch  # much that needs this module does not need torch, which is slow to load
 
-    with warnings.catch_warnings(action="ignore"):
+    if array.flags.writeable:
+        return torch.from_numpy(array)
+    with _FILTERING, warnings.catch_warnings(action="ignore"):
         return torch.from_numpy(array)
 
 
 def matmul(left: Floats, right: Floats) -> Floats:
     """Compute `left @ right` on torch's threads. Between its calls, NumPy's would fight them."""
+    if len(left) == 1:
+        return np.vecdot(left, right.T)[None]  # one thread is quicker than getting to torch
     return (as_tensor(left) @ as_tensor(right)).numpy()

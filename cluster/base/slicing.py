@@ -2,6 +2,8 @@
 
 from itertools import pairwise
 
+import numpy as np
+
 from cluster.base.arrays import Ints
 
 
@@ -27,3 +29,17 @@ def chunks(rows: Ints, size: int = 8192) -> list[Ints]:
 def stride(count: int, most: int) -> int:
     """Return the least step that takes no more than `most` of `count` rows."""
     return max(1, (count + most - 1) // most)
+
+
+def spans(starts: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+    """List the entries of some groups that lie end to end, where group g is from `starts[g]`.
+
+    Returns:
+        Each entry's place in `chosen`, and its own number.
+
+    >>> spans(np.array([0, 2, 3, 6]), np.array([2, 0]))
+    (array([0, 0, 0, 1, 1]), array([3, 4, 5, 0, 1]))
+    """
+    counts = starts[chosen + 1] - starts[chosen]
+    shifts = np.repeat(starts[chosen] - (counts.cumsum() - counts), counts)
+    return np.repeat(np.arange(len(chosen)), counts), np.arange(len(shifts)) + shifts

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cluster.base.arrays import Floats, Ints
 from cluster.base.errors import InputError, require
+from cluster.base.lazy import PART, AnyRows, LazyRows
 from cluster.base.slicing import slices, stride
 from cluster.base.threads import in_threads
 
@@ -88,20 +89,28 @@ def directions(sums: Floats) -> Floats:
     return unit_rows(np.where(sums.any(axis=1, keepdims=True), sums, np.float32(1)))
 
 
-def canonical_order(rows: Floats) -> Ints:
+def canonical_order(rows: AnyRows) -> Ints:
     """An order that the rows alone decide, so that sampling them ignores how they were listed."""
+    if isinstance(rows, LazyRows) and rows.order is not None:
+        return rows.order
     axis = np.random.default_rng(0).standard_normal(rows.shape[1])
-    return np.argsort(np.einsum("ij,j->i", rows, axis), kind="stable")
+    along = np.empty(len(rows))
+    for part in slices(len(rows), PART):
+        along[part] = np.einsum("ij,j->i", rows[part], axis)
+    order = np.argsort(along, kind="stable")
+    if isinstance(rows, LazyRows):
+        rows.order = order
+    return order
 
 
-def even_sample(rows: Floats, most: int, among: Ints | None = None) -> Ints:
+def even_sample(rows: AnyRows, most: int, among: Ints | None = None) -> Ints:
     """Up to `most` of the rows' numbers, however the rows were listed."""
     order = canonical_order(rows)
     order = order if among is None else order[np.isin(order, among)]
     return order[:: stride(len(order), most)]
 
 
-def paired_dots(left: Floats, of_left: Ints, right: Floats, of_right: Ints) -> Floats:
+def paired_dots(left: AnyRows, of_left: Ints, right: AnyRows, of_right: Ints) -> Floats:
     """Multiply the chosen rows pair by pair, gathering few at a time."""
     dots = np.empty(len(of_left), np.float32)
     for part in slices(len(dots), 256):

@@ -15,16 +15,15 @@ from distributed.serve.guard import PAGE, Guard, problem
 from distributed.serve.people import people_routes
 from distributed.serve.routes import data_routes
 from distributed.serve.schemas import Problem
-from distributed.serve.service import Service
+from distributed.serve.service import Backend
 from distributed.serve.uploads import RETRY
 from reid.data.decode import TooLargeError
 from reid.gallery.core import NoSuchError
-from reid.gallery.disk import has_room
 
 _STATUSES: dict[type, int] = {TooLargeError: 413, NoSuchError: 404}
 
 
-def create_app(service: Service, token_digest: str) -> FastAPI:
+def create_app(service: Backend, token_digest: str) -> FastAPI:
     # FastAPI's own /docs would load its scripts from another host.
     app = FastAPI(title="reid", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
     registry = CollectorRegistry()
@@ -34,7 +33,7 @@ def create_app(service: Service, token_digest: str) -> FastAPI:
     Gauge("reid_records", "Records", registry=registry).set_function(lambda: service.records)
     app.add_middleware(Guard, token_digest=token_digest, registry=registry)
     for kind in (InputError, ValidationError, RequestValidationError, OSError):
-        app.add_exception_handler(kind, partial(_as_status, service.gallery.folder))
+        app.add_exception_handler(kind, partial(_as_status, service.folder))
     problems: Any = {
         status: {"model": Problem} for status in (400, 401, 404, 408, 413, 422, 429, 503)
     }
@@ -44,8 +43,7 @@ def create_app(service: Service, token_digest: str) -> FastAPI:
     @app.get("/healthz", responses={503: {"model": Problem}})
     async def health() -> dict[str, str]:
         """200 while searches are answered. If additions are not, the status is "disk full"."""
-        await service.check()
-        return {"status": "ready" if has_room(service.gallery.folder) else "disk full"}
+        return {"status": await service.health()}
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:

@@ -21,8 +21,8 @@ class _Grouper:
     def __init__(self) -> None:
         os.nice(_NICENESS)
 
-    def group(self, folder: Path, rows: Ints, hints: Hints) -> Grouping | None:
-        return group_stored(folder, rows, hints)
+    def group(self, folder: Path, rows: Ints, hints: Hints, frugal: bool) -> Grouping | None:
+        return group_stored(folder, rows, hints, frugal)
 
 
 class ActorGrouper:
@@ -34,5 +34,5 @@ class ActorGrouper:
         options = pinned(this_machine()) | {"runtime_env": {"env_vars": variables}}
         return _Grouper.options(**options).remote()  # type: ignore[attr-defined]
 
-    def __call__(self, folder: Path, rows: Ints, hints: Hints) -> Grouping | None:
-        return ray.get(self._actor.group.remote(folder, rows, hints))
+    def __call__(self, folder: Path, rows: Ints, hints: Hints, frugal: bool) -> Grouping | None:
+        return ray.get(self._actor.group.remote(folder, rows, hints, frugal))

@@ -12,14 +12,15 @@ from ray.exceptions import RayError
 
 from cluster.base import CrashError, InputError, require
 from distributed import ray_compat, runtime
-from distributed.serve.deployments import LOGGING, application
+from distributed.serve.deployments import application
+from distributed.serve.replicas import LOGGING
 from reid.gallery.access import LOOPBACK, announced, token_of
 from reid.gallery.gallery import Gallery
 from reid.ranking.registry import SettingsByRanker
 
 _NAME = "reid"
 _ATTEMPTS = 2
-MOST_SHARDS = 256
+MOST_ACTORS = 256
 
 
 @contextmanager
@@ -29,9 +30,12 @@ def serving(
     port: int = 8000,
     shards: int = 1,
     options: SettingsByRanker | None = None,
+    ingresses: int = 1,
 ) -> Iterator[str]:
     """Serve a gallery for the length of the block, which gets its URL once it is ready."""
-    require(1 <= shards <= MOST_SHARDS, f"shards must be from 1 to {MOST_SHARDS}, not {shards}.")
+    counts = {"shards": shards, "ingresses": ingresses}
+    for name, count in counts.items():
+        require(1 <= count <= MOST_ACTORS, f"{name} must be from 1 to {MOST_ACTORS}, not {count}.")
     with Gallery.open(folder, create=False) as gallery:
         token_of(gallery.folder)
     try:
@@ -50,7 +54,7 @@ def serving(
             "those, or stop it with `serve shutdown`.",
         )
         try:
-            arguments = {"gallery": gallery.folder, "shards": shards, "options": options or {}}
+            arguments = {"gallery": gallery.folder, "options": options or {}, **counts}
             _wait_for(serve.run(application(arguments), name=_NAME), gallery.folder)
             url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
             # `reid search` would answer otherwise with tuned settings, or from another machine.
@@ -66,7 +70,7 @@ def _wait_for(ingress: ray_compat.Handle, folder: Path) -> None:
     """Loading takes as long as it takes, but the same failure would repeat for ever."""
     while True:
         try:
-            ready, failures = ingress.status.remote().result()
+            ready, failures, _ = ingress.status.remote().result()
         except RayError as error:
             raise CrashError(f"The service died while loading {folder}: {error}") from error
         if ready:

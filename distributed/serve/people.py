@@ -12,7 +12,7 @@ from starlette.responses import StreamingResponse
 from distributed.serve import bodies, schemas
 from distributed.serve.bodies import as_json, at_most
 from distributed.serve.schemas import Count, Start
-from distributed.serve.service import Service
+from distributed.serve.service import Backend
 from reid.client import MOST_QUERIES
 from reid.gallery.sheet import as_csv
 
@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.25
 _EVENTS_AT_ONCE = 256
 
 
-def people_routes(service: Service) -> APIRouter:
+def people_routes(service: Backend) -> APIRouter:
     router = APIRouter(prefix="/v1")
     gallery, call = service.gallery, service.call
 
@@ -34,8 +34,8 @@ def people_routes(service: Service) -> APIRouter:
     @router.get("/person", response_model=schemas.PersonAndRecords)
     async def person(person: str) -> Response:
         """One person, by id or name: their confirmed records, and then the suggested ones."""
-        found = await call(lambda: (gallery.person(person), gallery.records_of(person)))
-        return as_json({"person": found[0], "records": found[1]})
+        found = await call(gallery.person, person)
+        return as_json({"person": found, "records": await call(gallery.records_of, found.id)})
 
     @router.delete("/people/{name:path}")
     async def erase_person(name: str) -> dict[str, int | list[str]]:

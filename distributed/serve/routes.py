@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from cluster.base import require
+from cluster.base import require, unit_rows
 from distributed.serve import bodies, schemas
 from distributed.serve.bodies import as_json, at_most
 from distributed.serve.schemas import Count, Start
-from distributed.serve.service import Service
+from distributed.serve.service import Backend
 from reid.client import MOST_HITS, MOST_QUERIES
 from reid.data import decode
 from reid.data.decode import Named, frames_warning
@@ -22,7 +22,7 @@ _JPEG: Any = {200: {"content": {"image/jpeg": {}}}}
 _PREVIEW_SIDE = 4096
 
 
-def data_routes(service: Service) -> APIRouter:
+def data_routes(service: Backend) -> APIRouter:
     router = APIRouter(prefix="/v1")
     gallery = service.gallery
     call = service.call
@@ -55,6 +55,7 @@ def data_routes(service: Service) -> APIRouter:
             answers = await call(gallery.search, *asked, like=like, together=True, **options)
         else:
             at_most(count * body.top, MOST_HITS, "hits in all")
+            queries = unit_rows(queries, "query embeddings")
             answers = await service.search(queries, body.top, body.ranker, **options)
         return as_json({"results": answers, **_warnings(frames)})
 
@@ -132,7 +133,7 @@ def data_routes(service: Service) -> APIRouter:
     @router.get("/stats")
     async def stats() -> dict[str, object]:
         """Counts, the cameras, the model, and the rankers that are served."""
-        counts, cameras = await call(lambda: (gallery.stats(), gallery.cameras()))
+        counts, cameras = await call(gallery.stats), await call(gallery.cameras)
         return counts | {"cameras": cameras, "shards": service.shards, "rankers": SERVED}
 
     @router.post("/calibration")

@@ -1,19 +1,19 @@
-"""The ingress's hold on its gallery: calls off the event loop, recovery, and regrouping."""
+"""The hold on a served gallery: calls off the event loop, recovery, and regrouping."""
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
-from numpy.typing import ArrayLike
-
-from cluster.base import Floats, unit_rows
+from cluster.base import Floats
 from reid.data.decode import Named
 from reid.gallery.background import Grouper
-from reid.gallery.disk import fill_reserve
+from reid.gallery.disk import fill_reserve, has_room
 from reid.gallery.gallery import Gallery
 from reid.gallery.records import Answer
 from reid.gallery.shard import UnavailableError
@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 _FIRST_TURN_QUERIES, _TURN_SECONDS = 16, 0.2
 _PING_SECONDS = 0.025
+THREADS = min(16, max(2, os.process_cpu_count() or 1))
 _SECONDS_AFTER_FAILING = 30
 
 
@@ -39,6 +40,29 @@ Embed = Callable[
 """Takes an `Embedder`, images' files, their modality, and whether thumbnails are wanted."""
 
 
+class Backend(Protocol):
+    """What the routes use: a `Service`, or a relay to one. Only `call` may call the `gallery`."""
+
+    gallery: Gallery
+    folder: Path
+    shards: int
+    options: SettingsByRanker
+    ready: bool
+    records: int
+
+    async def call[T](
+        self, method: Callable[..., T], *arguments: object, **options: object
+    ) -> T: ...
+
+    async def search(self, queries: Floats, *arguments: Any, **options: Any) -> list[Answer]: ...
+
+    async def embed(
+        self, files: Sequence[Named], modality: str, thumbnails: bool = False
+    ) -> Embedded: ...
+
+    async def health(self) -> str: ...
+
+
 class Service:
     """`options` are settings by ranker. Nothing is `ready` until `watch` has loaded the shards."""
 
@@ -46,9 +70,10 @@ class Service:
         self, gallery: Gallery, shards: int, embed: Embed, options: SettingsByRanker
     ) -> None:
         self.gallery, self.shards, self.options, self._embed = gallery, shards, options, embed
+        self.folder = gallery.folder
         self.ready, self.records = False, 0
         self.failures: list[str] = []  # the last few causes, since it was last ready
-        self._thread = ThreadPoolExecutor(1)  # the gallery does one thing at a time
+        self._threads = ThreadPoolExecutor(THREADS)
         self._ping: asyncio.Future[None] | None = None
 
     async def call[T](self, method: Callable[..., T], *arguments: object, **options: object) -> T:
@@ -63,9 +88,8 @@ class Service:
         self._require_ready()
         return await self._in_thread(when_ready)
 
-    async def search(self, embeddings: ArrayLike, *arguments: Any, **options: Any) -> list[Answer]:
+    async def search(self, queries: Floats, *arguments: Any, **options: Any) -> list[Answer]:
         """Search in turns. Other calls come in between, and a cancelled one takes no more."""
-        queries = unit_rows(embeddings, "query embeddings")
         answers: list[Answer] = []
         size = _FIRST_TURN_QUERIES
 
@@ -88,9 +112,15 @@ class Service:
         model = await self.call(self.gallery.embedder)
         return Embedded(*await self._embed(model, files, modality, thumbnails), model.fingerprint)
 
-    async def check(self) -> None:
-        """Raise unless searches are being answered. A shard too busy to reply counts as alive."""
+    async def health(self) -> str:
+        """Raise unless searches are being answered, and say whether additions are too."""
         self._require_ready()
+        if self.shards > 1:
+            await self._ping_shards()
+        return "ready" if has_room(self.folder) else "disk full"
+
+    async def _ping_shards(self) -> None:
+        """One that is too busy to reply counts as alive."""
         if self._ping is None or self._ping.done():
             self._ping = asyncio.get_running_loop().run_in_executor(None, self.gallery.ping)
         ping = self._ping
@@ -128,7 +158,7 @@ class Service:
         self.gallery.check()
         if not self.ready:
             self.gallery.warm(**self.options.get("block", {}))
-        fill_reserve(self.gallery.folder)
+        fill_reserve(self.folder)
         if self.gallery.model_folder():
             self.gallery.embedder()
 
@@ -138,4 +168,4 @@ class Service:
             raise UnavailableError(f"The gallery is not ready. {cause}")
 
     async def _in_thread[T](self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)

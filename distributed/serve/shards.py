@@ -17,7 +17,7 @@ _CALLS_AT_ONCE = 8
 
 
 # Calls are never retried: a restarted shard is empty, and says so until it has been loaded again.
-@ray.remote(num_cpus=0, max_restarts=-1, max_concurrency=_CALLS_AT_ONCE)
+@ray.remote(num_cpus=0, max_restarts=-1)
 class ShardPair:
     """The shard in use, and a spare that is loaded during a regrouping."""
 
@@ -42,6 +42,7 @@ class ActorShards:
         neighbours = math.ceil(count / len(machines))
         for machine in (machines * neighbours)[:count]:
             placed = ShardPair.options(  # type: ignore[attr-defined]
+                max_concurrency=_CALLS_AT_ONCE,
                 num_gpus=_GPU_SHARE / neighbours if machine.gpus else 0,
                 **preferring(machine.id),
                 runtime_env={"env_vars": serving_settings(machine.cpus // neighbours)},

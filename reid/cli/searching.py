@@ -125,6 +125,7 @@ def serve(
     ] = "127.0.0.1",
     port: int = 8000,
     shards: Annotated[int, typer.Option(help="Actors that share the embeddings.")] = 1,
+    ingresses: Annotated[int, typer.Option(help="Replicas that read and answer requests.")] = 1,
     config: RankerConfig = None,
 ) -> None:
     """Serve a gallery over HTTP, with a page to search it, until stopped."""
@@ -135,7 +136,7 @@ def serve(
         from reid.cli.compose import ranker_options
         from reid.gallery.access import TOKEN_FILE
 
-        with serving(folder, host, port, shards, ranker_options(config)) as url:
+        with serving(folder, host, port, shards, ranker_options(config), ingresses) as url:
             place = "REID_TOKEN" if os.environ.get("REID_TOKEN") else folder.absolute() / TOKEN_FILE
             print(f"Serving at {url}\nThe token is in {place}", flush=True)
             stopped = Event()

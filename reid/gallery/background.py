@@ -13,13 +13,13 @@ from reid.gallery.shard import free
 from reid.gallery.state import SPARE_CELLS, State
 from reid.gallery.store import Store
 
-type Grouper = Callable[[Path, Ints, Hints], Grouping | None]
+type Grouper = Callable[[Path, Ints, Hints, bool], Grouping | None]
 """Calls `group_stored`, perhaps in another process."""
 
 
-def group_stored(folder: Path, rows: Ints, hints: Hints) -> Grouping | None:
+def group_stored(folder: Path, rows: Ints, hints: Hints, frugal: bool) -> Grouping | None:
     with closing(Store(folder)) as store:
-        return regroup(store, rows, hints)
+        return regroup(store, rows, hints, frugal)
 
 
 def regroup_if_due(state: State, grouper: Grouper) -> bool:
@@ -36,7 +36,7 @@ def regroup_if_due(state: State, grouper: Grouper) -> bool:
         hints = state.catalogue.hints(rows)
         generation, changes = state.generation, state.settings.changes
     try:
-        grouping = grouper(state.folder, rows, hints)
+        grouping = grouper(state.folder, rows, hints, len(state.shards) > 1)
         return grouping is not None and _swap_in(state, grouping, generation, changes)
     except Exception:
         with state.reading():

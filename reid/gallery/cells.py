@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from cluster.agglomerate import agglomerate
-from cluster.base import Floats, Ints, Mask, chunks, directions, numbered, paired_codes
+from cluster.base import Floats, Ints, Mask, chunks, directions, numbered, paired_codes, spans
 from reid.gallery.codebook import Best
 from reid.gallery.sums import Sums
 
@@ -88,9 +88,8 @@ class Cells:
             counts = np.bincount(self.block, minlength=len(self.block))
             self._by_block = np.argsort(self.block), np.concatenate([[0], counts.cumsum()])
         order, starts = self._by_block
-        counts = starts[blocks + 1] - starts[blocks]
-        shifts = np.repeat(starts[blocks] - (counts.cumsum() - counts), counts)
-        return np.repeat(np.arange(len(blocks)), counts), order[np.arange(len(shifts)) + shifts]
+        place, entry = spans(starts, blocks)
+        return place, order[entry]
 
     def _merge(self, left: Ints, right: Ints, fixed: Mask) -> list[Ints]:
         """Merge pairs of cells' blocks, which a row would each have joined, if they are as near

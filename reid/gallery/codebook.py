@@ -1,5 +1,6 @@
 """Finding the cells or blocks that score best with each query, by their int8 codes."""
 
+import heapq
 import math
 import threading
 from collections.abc import Sequence
@@ -40,11 +41,11 @@ class Best(NamedTuple):
         names = np.hstack([part.names for part in parts])
         scores = np.hstack([part.scores for part in parts])
         order = np.lexsort((names, -scores))[:, :count]
-        error = np.max([part.error for part in parts], axis=0)
+        error = np.stack([part.error for part in parts]).max(axis=0)
         return cls(np.take_along_axis(names, order, 1), np.take_along_axis(scores, order, 1), error)
 
-    def of(self, queries: Mask) -> Self:
-        return self._make(column[queries] for column in self)
+    def of(self, queries: Mask) -> "Best":
+        return Best._make(column[queries] for column in self)
 
 
 class Codebook:
@@ -86,7 +87,7 @@ class Codebook:
             present = present & wanted[names]
         values, scale, error = _quantised(queries)
         shape = len(queries), min(count, size)
-        found = np.full(shape, -1), np.full(shape, -np.inf, np.float32)
+        found = np.empty(shape, np.int64), np.empty(shape, np.float32)
         if size:
             scores = self._dots(values), scale, self._scale, present
             in_threads(_select, slice(0, len(queries)), *scores, names, low, *found)
@@ -122,13 +123,14 @@ def _quantised(vectors: Floats) -> tuple[Bytes, Floats, Floats]:
 
 @numba.njit(cache=True, nogil=True)
 def _multiply(queries: Bytes, codes: Bytes, dots: NDArray[np.int32]) -> None:
-    for slot in range(len(codes)):
-        code = codes[slot]
-        for row in range(len(queries)):
-            query = queries[row]
+    """With these types, the inner loop compiles to the processor's paired multiply-adds."""
+    for row in range(len(queries)):
+        query = queries[row].astype(np.int16)
+        for slot in range(len(codes)):
             total = np.int32(0)
-            for axis in range(len(code)):
-                total = np.int32(total + np.int32(code[axis]) * np.int32(query[axis]))
+            for axis in range(codes.shape[1]):
+                product = np.int32(np.int32(codes[slot, axis]) * np.int32(query[axis]))
+                total = np.int32(total + product)
             dots[row, slot] = total
 
 
@@ -150,7 +152,6 @@ def _select(
     lanes = math.ceil(size / _LANE)
     nothing = np.float32(-np.inf)
     scores, maxima = np.empty(size, np.float32), np.empty(lanes, np.float32)
-    chosen = np.empty(size, np.int64)
     for row in range(start, stop):
         maxima[:] = nothing
         factor = own[row]
@@ -161,17 +162,19 @@ def _select(
                 score = np.float32(part[lane]) * scales[lane] * factor
                 out[lane] = score if keep[lane] else nothing
                 maxima[lane] = max(maxima[lane], out[lane])
-        among = maxima if 2 * count < lanes else scores
         level = max(low[row], np.float32(-1e30))
-        if np.count_nonzero(among >= level) > count:
-            level = np.partition(among, len(among) - count)[len(among) - count]
-        found = 0
+        if count < lanes:
+            tops = [level] * count
+            for lane in range(lanes):
+                if maxima[lane] > tops[0]:
+                    heapq.heapreplace(tops, maxima[lane])
+            level = tops[0]
+        heap = [(nothing, np.int64(1))] * count  # names are negated, so a tie goes to the lower
         for lane in range(lanes):
             if maxima[lane] >= level:
                 for slot in range(lane, size, lanes):
-                    chosen[found] = slot
-                    found += scores[slot] >= level
-        slots = chosen[:found][np.argsort(names[chosen[:found]])]  # a tie goes to the lower name
-        slots = slots[np.argsort(-scores[slots], kind="mergesort")[:count]]
-        best_names[row, : len(slots)] = names[slots]
-        best_scores[row, : len(slots)] = scores[slots]
+                    if scores[slot] >= level:
+                        heapq.heappushpop(heap, (scores[slot], -names[slot]))
+        for place in range(count - 1, -1, -1):
+            best_scores[row, place], negated = heapq.heappop(heap)
+            best_names[row, place] = -negated

@@ -146,7 +146,7 @@ class Index:
 
     def _place(self, rows: Ints, embeddings: Floats, cells: Ints | None) -> Ints:
         own, catalogue = self.cells, self.catalogue
-        changed = [np.empty(0, np.int64)]
+        changed: list[Ints] = [np.empty(0, np.int64)]
         if cells is None:
             fixed = binding.fixed_blocks(catalogue, own.block, own.capacity)
             nearest = self.members.best(CELLS, embeddings, _CANDIDATE_CELLS)
@@ -218,7 +218,9 @@ class Index:
         """How a sample of rows differ from their cells' means, scaled to estimate a variance."""
         rows = self._sample(self.cells.counts[self.catalogue.cell.clip(0)], SAMPLE // 2)
         cells = self.catalogue.cell[rows]
-        means = self.members.sums(cells) / self.cells.counts[cells, None].astype(np.float32)
+        means = np.divide(
+            self.members.sums(cells), self.cells.counts[cells, None], dtype=np.float32
+        )
         apart = self._embeddings(rows) - means
         return apart / np.float32(max(1, len(rows)) ** 0.5)
 

@@ -40,7 +40,7 @@ class Members:
         rows, cells = (column[wanted[home[cells]]] for column in (rows, cells))
         for part in slices(len(rows), 1 + _NUMBERS_LOADED_AT_ONCE // self._dim):
             dealt = self._dealt(home[cells[part]], rows[part], cells[part], read(rows[part]))
-            self.shards("add", [own and (*own, False) for own in dealt])
+            self.shards("add", [(*own, False) if own else None for own in dealt])
         for some in chunks(np.flatnonzero(wanted[home])):
             self.shards("encode", self._dealt(home[some], some))
 
@@ -95,7 +95,7 @@ class Members:
         """`Shard.scan`, side by side for all shards. Row -1 has a cosine of minus infinity."""
         bits = None if allowed is None else np.packbits(allowed, bitorder="little")
         found = self.shards("scan", [(queries, probes, top, bits)] * len(self.shards))
-        rows, cosines = map(np.hstack, zip(*found, strict=True))
+        rows, cosines = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
         cosines[rows < 0] = -np.inf
         return rows, cosines
 

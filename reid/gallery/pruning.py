@@ -37,7 +37,8 @@ class Found(NamedTuple):
 
     def best(self, top: int) -> "Found":
         order = np.lexsort((self.rows, -self.scores))[:, :top]
-        return Found._make(np.take_along_axis(column, order, 1) for column in self)
+        places = np.arange(len(order))[:, None], order
+        return Found(self.rows[places], self.scores[places], self.cosines[places])
 
     def put(self, queries: Ints | slice, part: "Found") -> None:
         for column, values in zip(self, part, strict=True):
@@ -57,29 +58,31 @@ class PrunedSearch:
             self._wanted = np.bincount(cells, minlength=len(index.cells.block)) > 0
 
     def cosine(self, queries: Floats) -> Found:
-        index = self._index
+        index, best = self._index, self._index.members.best
 
         def scan(asking: Floats, probes: Ints | None) -> Found:
             rows, cosines = index.members.scan(asking, probes, self.top, self._allowed)
-            return Found(rows, cosines, cosines).best(self.top)
+            return Found(rows, cosines, cosines)
 
         if self._allowed is None and (index.is_small or index.members.on_gpus):
-            return scan(queries, None)
+            return scan(queries, None).best(self.top)
         if self._wanted is not None and index.is_small:
             probes = np.append(np.flatnonzero(self._wanted), -1)
-            return scan(queries, np.tile(probes, (len(queries), 1)))
-        reach = _DEVIATIONS * np.linalg.norm(matmul(queries, index.deviations.T), axis=1)
+            return scan(queries, np.tile(probes, (len(queries), 1))).best(self.top)
+        spread = matmul(queries, index.deviations.T)
+        reach = _DEVIATIONS * np.sqrt(np.vecdot(spread, spread))
         return self._descend(
             Found.empty(len(queries), self.top),
-            lambda some, *more: index.members.best(CELLS, queries[some], *more, self._wanted),
+            lambda some, count, low: best(CELLS, queries[some], count, low, self._wanted),
             _FIRST_CELLS,
             lambda some, owner, cell: scan(queries[some], _by_owner(len(some), owner, cell, -1)),
-            lambda some, last, error: last - reach[some] - error / 8,
+            lambda some, last, error: last - reach[some] - error / np.float32(8),
         )
 
     def block(self, queries: Floats, theta: float | None = None, m: int = BlockConfig.m) -> Found:
         check_links(theta, m)
         index, cells = self._index, self._index.cells
+        best = index.members.best
         table = index.block_table(theta, m)
         # A filter chooses among the answers, and has no part in the query.
         depth = max(self.top if self._allowed is None else 0, EXPANSION_HITS)
@@ -115,7 +118,7 @@ class PrunedSearch:
         most_own = (1 - BLOCK_SHARE) * nearest.cosines[:, -1].clip(-1)
         return self._descend(
             found,
-            lambda some, *more: index.members.best(table.number, expanded[some], *more, wanted),
+            lambda some, count, low: best(table.number, expanded[some], count, low, wanted),
             _FIRST_BLOCKS,
             scan,
             lambda some, last, error: (last - most_own[some]) / BLOCK_SHARE - error,
@@ -138,7 +141,7 @@ class PrunedSearch:
     def _descend(
         self,
         found: Found,
-        list_best: Callable[..., Best],
+        list_best: Callable[[Ints, int, Floats], Best],
         depth: int,
         scan: Callable[[Ints, Ints, Ints], Found],
         floor: Callable[[Ints, Floats, Floats], Floats],
@@ -161,7 +164,10 @@ class PrunedSearch:
                 asking = chosen.any(axis=1)
                 queries = some[asking]
                 more = scan(queries, np.nonzero(chosen[asking])[0], names[chosen])
-                both = (np.hstack([a[queries], b]) for a, b in zip(found, more, strict=True))
+                both = (
+                    np.concatenate([a[queries], b], axis=1)
+                    for a, b in zip(found, more, strict=True)
+                )
                 found.put(queries, Found(*both).best(self.top))
             needed = floor(some, found.scores[some, -1], best.error)
             following = best.scores[:, depth : depth + 1]

@@ -157,7 +157,8 @@ class State:
         self._grouped(len(rows), self.settings.changes)
         if len(rows):
             free(self.shards)
-            found = regrouping.regroup(self.store, rows, self.catalogue.hints(rows))
+            hints = self.catalogue.hints(rows)
+            found = regrouping.regroup(self.store, rows, hints, len(self.shards) > 1)
             assert found
             self.catalogue.set_cells(found.rows, found.cell)
             self.store.set_hierarchy(self.catalogue.cell, found.block)

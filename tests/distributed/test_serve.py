@@ -23,6 +23,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import reid
 from cluster import InputError
+from distributed.serve.service import THREADS
 from reid.data.readers import read_dataset
 from reid.gallery.images import add_dataset
 from reid.ranking.registry import SERVED
@@ -213,8 +214,8 @@ def test_health_waits_for_no_call_and_a_search_ends_with_its_client(server):
         return int(found[1]) if found else 0
 
     client, body = server.client, json.dumps(QUERY | {"top": 777}).encode()
-    with ThreadPoolExecutor(1) as pool, stalled(server):
-        first = pool.submit(client.get, "/v1/stats")
+    with ThreadPoolExecutor(THREADS) as pool, stalled(server):
+        first, *_ = [pool.submit(client.get, "/v1/stats") for _ in range(THREADS)]
         time.sleep(0.5)
         before = left()
         with begun(server, len(body), body):
@@ -333,6 +334,31 @@ def test_people_sightings_and_a_stream_of_events_that_is_taken_up_again(server):
             "suggested": ["first"],
         }
         client.erase([*ids, "first", "second"])
+
+
+def test_several_ingresses_answer_as_one_gallery(finished, pictures, tmp_path):
+    embedder = reid.Embedder.load(finished.model)
+    with reid.Gallery.open(tmp_path) as gallery, private_host() as host, host.entered():
+        gallery.add([*"abc"], embedder.embed(pictures, "infrared"), model=embedder)
+        process = host.start("reid", "serve", "--gallery", tmp_path, "--ingresses", 2)
+        read_until(process, "The token is in")
+        replicas = [p for p in host.processes() if "Relaying" in " ".join(p.cmdline())]
+        listening = [line.split()[4] for line in host.run("ss", "-Hlntu").splitlines()]
+        assert len(replicas) == 2
+        assert all(map(LOOPBACK.search, listening))
+        url, token = "http://127.0.0.1:8000", (tmp_path / "token").read_text().strip()
+        with reid.Client(url, token) as client:
+            for number, row in enumerate(QUERY["embeddings"] * 3):
+                client.add(["new"], [row], people=number)
+                assert client.search([row], 1, "cosine")[0].hits[0][:2] == ("new", str(number))
+            assert client.search_images(pictures[1:2], "infrared", 1, "cosine")[0].hits[0].id == "b"
+            assert (client.split(["a"], name="Ada").name, client.stats()["records"]) == ("Ada", 4)
+            with pytest.raises(InputError, match="dimensions"):
+                client.search([[1, 2]])
+        assert httpx.get(f"{url}/healthz", trust_env=False).json() == {"status": "ready"}
+        process.send_signal(signal.SIGTERM)
+        output, _ = process.communicate(timeout=60)
+        assert (process.returncode, host.processes()) == (0, []), output
 
 
 def test_the_page(server, pictures):

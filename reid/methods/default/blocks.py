@@ -9,14 +9,17 @@ from scipy import ndimage
 import cluster
 from cluster.agglomerate import Hierarchy, agglomerate_people
 from cluster.base import (
+    AnyRows,
     Floats,
     Ints,
     canonical_order,
     directions,
+    mapped,
     normalised,
     numbered,
     numbered_as_met,
     paired_codes,
+    reordered,
     stride,
 )
 from cluster.centres import centre, cluster_sums
@@ -57,7 +60,7 @@ def find_blocks(rows: Floats, sensor: Ints) -> Ints:
     return found.block[found.cell]
 
 
-def find_hierarchy(rows: Floats, hints: Hints) -> Hierarchy:
+def find_hierarchy(rows: AnyRows, hints: Hints) -> Hierarchy:
     """Sort unit rows into blocks by whole tracks, as the `hints` allow, and those into cells.
 
     Unless there are very many tracks, `link_cosine` is NaN.
@@ -66,11 +69,14 @@ def find_hierarchy(rows: Floats, hints: Hints) -> Hierarchy:
         cell, block, link_cosine = agglomerate_people(rows)
         return _bound(cell, block[cell], link_cosine, hints)
     order = canonical_order(rows)
-    tracks = Tracks.of(centre(rows[order], hints.sensor[order]), hints.take(order))
+    tracks = Tracks.of(centre(reordered(rows, order), hints.sensor[order]), hints.take(order))
     track = tracks.of_row[np.argsort(order)]
     if is_large(len(tracks.means)):
-        cell, block, link_cosine = agglomerate_people(directions(cluster_sums(rows, track)[0]))
-        return _bound(cell[track], tracks.ties.enforced(block[cell])[track], link_cosine, hints)
+        ties = tracks.ties
+        del tracks
+        means = mapped(cluster_sums(rows, track)[0], directions)
+        cell, block, link_cosine = agglomerate_people(means)
+        return _bound(cell[track], ties.enforced(block[cell])[track], link_cosine, hints)
     block = _blocks_of(tracks)[track]
     return _bound(track if is_large(len(rows)) else block, block, np.nan, hints)
 
@@ -78,7 +84,8 @@ def find_hierarchy(rows: Floats, hints: Hints) -> Hierarchy:
 def _blocks_of(tracks: Tracks) -> Ints:
     if tracks.ties.name.min() >= 0:
         return numbered(tracks.ties.name)
-    rows = tracks.wccn(tracks.means) if tracks.wccn else tracks.means
+    means = tracks.means[:]
+    rows = tracks.wccn(means) if tracks.wccn else means
     frames = len(tracks.of_row) / len(rows)
     labels = cluster.best_clustering(
         rows,
@@ -91,7 +98,7 @@ def _blocks_of(tracks: Tracks) -> Ints:
         ties=tracks.ties,
     ).labels
     # People seen once cluster too, with look-alikes, but those come less near.
-    evidence = Recurrence(tracks.means)
+    evidence = Recurrence(means)
     typical = ndimage.median(evidence.by_neighbour(), labels, np.arange(labels.max() + 1))
     certain = np.maximum(typical[labels], evidence.by_cluster(labels)) == 1
     return tracks.ties.enforced(numbered(outliers_apart(np.where(certain, labels, -1))))

@@ -36,7 +36,7 @@ def find_clusters(
     """
     tracks = Tracks.of(_with_colours(centred, side, settings), side.hints)
     wccn = tracks.wccn if settings.wccn else None
-    rows = wccn(tracks.means) if wccn else tracks.means
+    rows = wccn(tracks.means[:]) if wccn else tracks.means[:]
     frames = len(centred) / len(rows)
 
     def up_to(share: float) -> Clustering:

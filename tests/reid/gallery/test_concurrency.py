@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier, Event
 
 import numpy as np
 import pytest
@@ -124,6 +125,59 @@ def test_searches_and_writes_go_on_through_a_regrouping(served, monkeypatch):
         assert partition(restarted) == partition(served)
     content = on_disk(served.folder)
     assert [at for at in range(300) if ROWS[at].tobytes() in content] == sorted(expected)
+
+
+def test_searches_run_together_and_a_write_waits_for_them(served, monkeypatch):
+    scan, inside, go = Shard.scan, Barrier(3, timeout=60), Event()
+
+    def held(*arguments):
+        if not go.is_set():
+            inside.wait()
+            go.wait(60)
+        return scan(*arguments)
+
+    monkeypatch.setattr(Shard, "scan", held)
+    with ThreadPoolExecutor(3) as pool:
+        searches = [pool.submit(served.search, ROWS[:1], 1, "cosine") for _ in range(2)]
+        inside.wait()
+        assert len(served) == 200
+        erasing = pool.submit(served.erase, [0])
+        with pytest.raises(TimeoutError):
+            erasing.result(0.2)
+        go.set()
+        assert [search.result()[0].hits[0].id for search in searches] == ["0", "0"]
+        assert erasing.result() == 1
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_busy_readers_see_every_acknowledged_write(served, foreign):
+    """Each has settings of its own, so they also push each other's tables out."""
+    served.calibrate()
+    written, done = [199], Event()
+
+    def read(theta):
+        while not done.is_set():
+            last = written[-1]
+            hits = served.search(ROWS[last : last + 1], 300, theta=theta)[0].hits
+            ids = {int(hit.id) for hit in hits}
+            assert last in ids and not ids & set(range(last - 199))
+
+    with (
+        ThreadPoolExecutor(4) as pool,
+        reid.Gallery.open(served.folder, in_background=True) as other,
+    ):
+        readers = [pool.submit(read, theta) for theta in (None, 0.3, 0.5, 0.7)]
+        writer = other if foreign else served
+        try:
+            for at in range(200, 215):
+                writer.add([at], ROWS[at : at + 1], people=at % 3)
+                writer.erase([at - 200])
+                written.append(at)
+        finally:
+            done.set()
+        for reader in readers:
+            reader.result()
+    assert_holds(served, range(15, 215))
 
 
 def test_the_background_finds_the_blocks_that_a_search_would(served):

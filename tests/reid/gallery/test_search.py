@@ -6,8 +6,10 @@ import torch
 
 import reid
 from benchmarks.synthetic import synthetic_features
-from cluster import InputError, agglomerate
-from reid.gallery import index
+from cluster import InputError
+from cluster.base import lazy
+from reid.gallery import index, store
+from reid.gallery.codebook import Best, Codebook
 from reid.methods.default import blocks
 from reid.ranking.registry import SERVED as RANKERS
 
@@ -57,7 +59,7 @@ def test_many_small_blocks_are_searched_in_little_memory(tmp_path):
 @pytest.mark.slow
 def test_a_large_gallery_keeps_its_recall(tmp_path, monkeypatch, shards, float16):
     monkeypatch.setattr(blocks, "CLUSTERED_UP_TO", 3000)
-    monkeypatch.setattr(agglomerate, "_ALL_PAIRS_UP_TO", 4000)
+    monkeypatch.setattr(lazy, "HELD_UP_TO", 4000)
     monkeypatch.setattr(index, "FLOAT16_ABOVE_BYTES", 0 if float16 else 1 << 30)
     rows, person, camera = synthetic_features(8200, 128, per_person=30, seed=shards)
     queries, rows = rows[8000:], rows[:8000]
@@ -206,3 +208,55 @@ def test_a_gallery_as_wide_as_an_earlier_full_model(gallery, ranker):
 def test_a_ranker_that_needs_the_other_queries_is_not_served(gallery):
     with pytest.raises(InputError, match="ranks by cosine, block, anfi, aim, not by 'gcr'"):
         gallery.search(np.eye(4), ranker="gcr")
+
+
+@pytest.mark.parametrize("tracks", [False, True])
+@pytest.mark.slow
+def test_shards_change_no_hit_and_regroup_from_parts(tmp_path, monkeypatch, tracks):
+    monkeypatch.setattr(blocks, "CLUSTERED_UP_TO", 2100)
+    monkeypatch.setattr(lazy, "HELD_UP_TO", 2500)
+    monkeypatch.setattr(lazy, "PART", 1000)
+    rows, person, camera = synthetic_features(6100, 32, per_person=10, noise=0.6)
+    facts = {"cameras": camera[100:], "tracks": person[100:] if tracks else None}
+    read, sizes, found = store.Store.embeddings, [], []
+    monkeypatch.setattr(
+        store.Store, "embeddings", lambda own, some: sizes.append(len(some)) or read(own, some)
+    )
+    for shards in (1, 4):
+        with reid.Gallery.open(tmp_path / str(shards), shards=shards) as gallery:
+            gallery.add(range(6000), rows[100:], **facts)
+            sizes.clear()
+            gallery.reindex()
+            assert max(sizes) == (6000 if shards == 1 else 1000)
+            found.append([gallery.search(rows[:100], ranker=name) for name in ("cosine", "block")])
+            held = [
+                [cell for cell in range(shard._lists.nlist) if len(shard._list(cell)[0])]
+                for shard in gallery._state.shards._shards
+            ]
+            own = [set(gallery._state.index.cells.block[cells]) for cells in held]
+            assert sum(map(len, own)) == gallery.stats()["blocks"]  # none is on two shards
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("size", [1, 33, 700, 5000])
+@pytest.mark.parametrize(("queries", "count"), [(1, 6), (3, 49), (9, 1), (9, 300)])
+def test_codebooks_list_the_best_within_their_error(size, queries, count):
+    rng = np.random.default_rng(size)
+    vectors, asking = np.split(synthetic_features(size + queries, 24).features, [size])
+    present, wanted = rng.random((2, size)) < 0.9
+    low = np.float32(rng.choice([-np.inf, 0.3], queries))
+
+    def listed(names):
+        book = Codebook(size, 24)
+        book.set(names, vectors[names], present[names])
+        return book.best(asking, count, low, wanted)
+
+    whole = listed(np.arange(size))
+    merged = Best.merged(list(map(listed, np.array_split(rng.permutation(size), 3))), count)
+    np.testing.assert_equal(tuple(merged), tuple(whole))
+    exact = np.where(present & wanted, asking @ vectors.T, -np.inf)
+    for own, least, names, scores, error in zip(exact, low, *whole, strict=True):
+        real = names >= 0
+        assert (np.abs(own[names[real]] - scores[real]) <= error).all()
+        assert list(scores) == sorted(scores, reverse=True)
+        assert np.delete(own, names[real]).max(initial=-np.inf) <= max(least, scores[-1]) + error

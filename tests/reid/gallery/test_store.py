@@ -12,6 +12,7 @@ import time
 import zlib
 from contextlib import closing
 from pathlib import Path
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -20,7 +21,6 @@ from hypothesis import strategies as st
 
 import reid
 from cluster import InputError
-from cluster.base import unit_rows
 from reid.gallery import regrouping, state, store
 
 
@@ -197,18 +197,37 @@ def test_a_file_from_before_a_fact_gains_its_column(tmp_path):
 
 def write_until_killed(folder, acknowledge):
     """Batch n has 20 records, and replaces half of the batch before it."""
-    with reid.Gallery.open(folder) as gallery:
+    with reid.Gallery.open(folder, in_background=True) as gallery:
+
+        def regroup():
+            while True:
+                gallery.regroup_if_due()
+
+        adopt = state.State.adopt
+        state.State.adopt = lambda *given: (os.write(acknowledge, b"swap\n"), adopt(*given))
+        gallery.check()
+        Thread(target=regroup, daemon=True).start()
         for number in range(len(gallery) // 10 - bool(len(gallery)), 10**6):
             ids = range(10 * number, 10 * number + 20)
             gallery.add(ids, vectors(ids, 256), people=number)
             os.write(acknowledge, b"%d\n" % number)
+            time.sleep(0.003)
 
 
 def kill_writers(folder):
-    """Forked from a process that has started no threads, a writer needs no time to start."""
+    """Forked from a process that has started no threads, a writer needs no time to start.
+    Every second one is killed just after it has begun to swap new blocks in."""
     regrouping.is_due, rng = lambda *counts: True, random.Random(0)
-    unit_rows(vectors([0]))  # loads its kernel once
-    for _ in range(100):
+    # Finding blocks takes long and writes nothing. A kill must land in the swap to matter.
+    regrouping.find_hierarchy = lambda rows, hints: (np.arange(len(rows)) % 7, np.arange(7), -1.0)
+    with reid.Gallery.open(folder) as gallery:  # loads the kernels once
+        gallery.add(range(20), vectors(range(20), 256), people=0)
+    with reid.Gallery.open(folder, in_background=True) as gallery:
+        gallery.check()
+        gallery.add(range(20), vectors(range(20), 256), people=0)
+        gallery.add(range(10, 30), vectors(range(10, 30), 256), people=1)
+    groupings = set()
+    for turn in range(100):
         heard, acknowledge = os.pipe()
         if not (writer := os.fork()):
             try:
@@ -217,26 +236,33 @@ def kill_writers(folder):
                 os._exit(1)
         os.close(acknowledge)
         with os.fdopen(heard) as lines:
-            first = lines.readline()
-            time.sleep(rng.uniform(0, 0.01))
+            said = [lines.readline()]
+            while said[-1] and (set(said) == {"swap\n"} or (turn % 2 and said[-1] != "swap\n")):
+                said.append(lines.readline())
+            time.sleep(rng.uniform(0, 0.02))
             os.kill(writer, signal.SIGKILL)
             os.waitpid(writer, 0)
-            last = int((first + lines.read()).split()[-1])
-        with reid.Gallery.open(folder) as gallery:
+            last = max(int(line) for line in [*said, *lines] if line != "swap\n")
+        with reid.Gallery.open(folder, in_background=True) as gallery:
             batches = list(gallery.batches())
+            hits = gallery.search(vectors([0], 256), len(gallery), "cosine")[0].hits
+            assert len(hits) == len(gallery)
+            groupings.add(gallery._state.settings.grouped)
         names = {
             int(i): int(p) for b in batches for i, p in zip(b.ids, b.columns["person"], strict=True)
         }
         newest = max(names.values())
         assert newest in (last, last + 1)
         assert names == {at: min(at // 10, newest) for at in range(10 * newest + 20)}
+    assert len(groupings) > 1
     for batch in batches:
         np.testing.assert_allclose(batch.embeddings, vectors(map(int, batch.ids), 256), atol=1e-6)
 
 
 @pytest.mark.slow
-def test_100_kills_lose_no_acknowledged_write_and_leave_no_half_batch(tmp_path):
-    subprocess.run([sys.executable, __file__, tmp_path], check=True, timeout=200)
+def test_100_kills_in_writes_and_regroupings_lose_nothing(tmp_path):
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, __file__, tmp_path], env=one_thread, check=True, timeout=600)
     with reid.Gallery.open(tmp_path) as gallery:
         assert len(gallery) > 1000
 
