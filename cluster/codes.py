@@ -32,6 +32,12 @@ class Codes:
             return Codes(self.values[rows], np.ascontiguousarray(self.stats[:, rows]))
         return Codes(self.values.index_select(0, torch.tensor(rows)), self.stats.take(rows, axis=1))
 
+    def negated(self) -> "Codes":
+        """Return the codes of the opposite rows, if the centre is zero. Only the scales change."""
+        stats = self.stats.copy()
+        stats[SCALE] *= -1
+        return Codes(self.values, stats)
+
     @property
     def slack(self) -> float:
         """Bounds the rounding of a squared distance, as a share of the sum of the two NORMs."""

@@ -18,7 +18,7 @@ from cluster.base import (
     unit_pair,
     unit_rows,
 )
-from cluster.codes import Codes, encode, quickest_precision
+from cluster.codes import Codes, encode, products, quickest_precision
 from cluster.shortlist import Neighbours, Shortlist
 
 TILE = 1024  # its products stay in cache until they have been scanned
@@ -107,6 +107,24 @@ def search(
         for other in others:
             shortlist.compare(*tile, *other)
     return shortlist.decide()
+
+
+def nearest_and_farthest(rows: Floats, k: int) -> tuple[Neighbours, Floats]:
+    """Find each unit row's `k` nearest, and its greatest squared distance to any row.
+
+    The farthest row is the nearest to the opposite one, so one set of products serves for both.
+    """
+    if default_device().type == "cuda":
+        return nearest(rows, k=k), 4 - nearest(-rows, rows, k=1).distances[:, 0]
+    codes = encode(rows, np.zeros_like(rows[0]), quickest_precision())
+    tiles = [(np.arange(tile.start, tile.stop), codes[tile]) for tile in slices(len(rows), TILE)]
+    near, far = Shortlist(rows, rows, min(k, len(rows))), Shortlist(-rows, rows, 1)
+    for pairs, offset in ((zip(tiles, tiles, strict=True), None), (combinations(tiles, 2), 0)):
+        for (slots, own), (ids, other) in pairs:
+            dots = products(own.values, other.values).numpy()
+            near.compare(slots, own, ids, other, offset, dots)
+            far.compare(slots, own.negated(), ids, other, offset, dots)
+    return near.decide(), 4 - far.decide().distances[:, 0]
 
 
 def search_by_camera(rows: Floats, camera: Ints, k: int, *, within: bool) -> Neighbours:

@@ -92,16 +92,23 @@ class Shortlist:
         )
 
     def compare(
-        self, slots: Ints, rows: Codes, ids: Ints, columns: Codes, offset: int | None = None
+        self,
+        slots: Ints,
+        rows: Codes,
+        ids: Ints,
+        columns: Codes,
+        offset: int | None = None,
+        dots: NDArray[np.number] | None = None,
     ) -> None:
         """Offer the gallery rows `ids` to the queries `slots`.
 
         With an `offset`, query s is gallery row s + offset and the columns are queries too, so
-        the same products also offer the rows to the columns.
+        the same products also offer the rows to the columns. `dots` are the codes' `products`, if
+        the caller has them.
         """
         state = self._state
         slack = np.float32(rows.slack)
-        dots = products(rows.values, columns.values).numpy()
+        dots = products(rows.values, columns.values).numpy() if dots is None else dots
         flags = np.zeros((len(slots), math.ceil(len(ids) / 64) * 64), np.uint8)
         tile = _Tile(dots, flags, slots, rows.stats, ids, columns.stats, slack)
         reach = columns.stats[ERROR] + (0 if offset is None else state.limit[ids - offset])

@@ -33,6 +33,7 @@ FORMAT = 2
 FILE = "gallery.sqlite"
 WAIT_SECONDS = 60.0
 _CHUNK = 8192
+_JOINED = 1024
 # A row's cell is in `grouping` if it was there at the last regrouping, and is otherwise its `node`.
 # All tables but the first are personal.
 _TABLES = {
@@ -46,6 +47,7 @@ _TABLES = {
     "thumbnails": {"data": "BLOB"},
 }
 _LISTED = pa.schema([column for column in COLUMNS if column.name != "thumbnail"])
+_NAMES = {fact.name for fact in FACTS if fact.kind.sql == NAME.sql}
 _PRAGMAS = "page_size=16384", "secure_delete=ON", "synchronous=EXTRA", "temp_store=MEMORY"
 _CHOSEN = "(SELECT value AS row FROM json_each(?))"
 
@@ -163,8 +165,22 @@ class Store:
             yield rows, cells, _as_table(columns, _LISTED)
 
     def embeddings(self, rows: Ints) -> Floats:
-        """An erased row's is all zero."""
-        return _matrix([data for (data,) in self._select("data", "embeddings", rows)])
+        """Read at least one row's. An erased row's is all zero.
+
+        SQLite joins them up, since fetching row by row would wait for other threads at each.
+        """
+        query = (
+            "SELECT count(data), CAST(group_concat(data, '') AS BLOB) "
+            f"FROM {_CHOSEN} LEFT JOIN embeddings USING (row)"
+        )
+        parts = []
+        for part in chunks(rows, _JOINED):
+            with self._selecting:
+                count, joined = self._db.execute(query, [json.dumps(part.tolist())]).fetchone()
+            if count < len(part):
+                raise StoreError(f"{self._file} lacks the embeddings of some records.")
+            parts.append(_matrix([joined], count))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def thumbnail(self, row: int) -> bytes | None:
         return self._one("SELECT max(data) FROM thumbnails WHERE row = ?", row)
@@ -173,7 +189,7 @@ class Store:
         tables = " USING (row) LEFT JOIN ".join(f"{prefix}{name} AS {name}" for name in _TABLES)
         names = ", ".join("thumbnails.data" if n == "thumbnail" else n for n in COLUMNS.names)
         blobs, *columns = zip(*self._select(f"embeddings.data, {names}", tables, rows), strict=True)
-        return Batch(_as_table(columns, COLUMNS), _matrix(blobs))
+        return Batch(_as_table(columns, COLUMNS), _matrix(blobs, len(rows)))
 
     def blocks(self) -> Ints:
         """Return each cell's block."""
@@ -294,14 +310,19 @@ class Store:
 
 
 def _as_table(stored: Sequence[Sequence[Any]], schema: pa.Schema) -> pa.Table:
-    columns = dict(zip(schema.names, stored, strict=True))
-    columns["modality"] = [MODALITIES[number] for number in columns["modality"]]
-    for name in (fact.name for fact in FACTS if fact.kind.sql == NAME.sql):
-        # The first release stored names as they were typed.
-        plain = {text: plain_name(text or "") or None for text in set(columns[name])}
-        columns[name] = [plain[text] for text in columns[name]]
+    columns = {}
+    for column, values in zip(schema, stored, strict=True):
+        if values.count(None) == len(values):
+            columns[column.name] = pa.nulls(len(values), column.type)
+        elif column.name == "modality":
+            columns[column.name] = pa.array(MODALITIES).take(np.array(values))
+        elif column.name in _NAMES:  # the first release stored names as they were typed
+            plain = {text: plain_name(text or "") or None for text in set(values)}
+            columns[column.name] = list(map(plain.get, values))
+        else:
+            columns[column.name] = values
     return pa.table(columns, schema=schema)
 
 
-def _matrix(blobs: Sequence[bytes]) -> Floats:
-    return np.frombuffer(bytearray().join(blobs), np.float32).reshape(len(blobs), -1)
+def _matrix(blobs: Sequence[bytes], count: int) -> Floats:
+    return np.frombuffer(bytearray().join(blobs), np.float32).reshape(count, -1)

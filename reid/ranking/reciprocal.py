@@ -3,9 +3,9 @@
 import numpy as np
 
 from cluster import jaccard
-from cluster.base import Floats, Ints, require, require_counts, slices
+from cluster.base import Floats, Ints, require, require_counts
 from cluster.labels import first
-from cluster.neighbours import nearest, search_by_camera
+from cluster.neighbours import nearest_and_farthest, search_by_camera
 from cluster.shortlist import Neighbours
 from cluster.sparse import Rows, transpose
 from reid.ranking.cosine import cosine_distances
@@ -16,9 +16,8 @@ def k_reciprocal(images: Images, *, k1: int = 20, k2: int = 6, lam: float = 0.3)
     """Zhong et al., CVPR 2017, as torchreid runs it. `lam` weighs the original distance."""
     require_counts(k1=k1, k2=k2)
     rows = images.together()
-    found = nearest(rows, k=max(k1 + 1, k2))
+    found, farthest = _nearest_and_scale(rows, max(k1 + 1, k2))
     lists = first(found, k1 + 1)
-    farthest = _farthest(rows)
     ranks = jaccard.reverse_ranks(lists.indices)
     weights = jaccard.weigh(rows, lists, ranks, round(k1 / 2) + 1, farthest)
     return _blend(images, weights, first(found, k2).indices, farthest, lam)
@@ -49,15 +48,15 @@ def ca_jaccard(
         lists = first(Neighbours(indices, found.distances), k1 + 1)
         parts.append((*lists, np.where(mutual, 0, width).astype(np.int32), indices[:, :k2]))
     indices, distances, ranks, smoothing = map(np.hstack, zip(*parts, strict=True))
-    farthest = _farthest(rows)
+    _, farthest = _nearest_and_scale(rows, 1)
     weights = jaccard.weigh(rows, Neighbours(indices, distances), ranks, 0, farthest)
     return _blend(images, weights, smoothing, farthest, lam)
 
 
-def _farthest(rows: Floats) -> Floats:
-    """Each row's greatest squared distance: the farthest row is the nearest to its opposite."""
-    parts = [nearest(-rows[part], rows, k=1) for part in slices(len(rows), 32768)]
-    return (4 - Neighbours.stack(parts).distances[:, 0]).clip(1e-6)
+def _nearest_and_scale(rows: Floats, k: int) -> tuple[Neighbours, Floats]:
+    """Both methods divide a row's squared distances by its greatest."""
+    found, farthest = nearest_and_farthest(rows, k)
+    return found, farthest.clip(1e-6)
 
 
 def _blend(

@@ -94,3 +94,14 @@ def test_k_above_the_gallery_gives_the_whole_gallery():
 def test_widths_must_agree():
     with pytest.raises(cluster.InputError, match="3 dimensions and the gallery ones 4"):
         cluster.nearest(np.ones((2, 3)), np.ones((2, 4)), k=1)
+
+
+@pytest.mark.parametrize("precision", [torch.int8, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("shift", [0, 3])
+def test_the_nearest_and_the_farthest_from_one_pass(monkeypatch, precision, shift):
+    monkeypatch.setattr(neighbours, "TILE", 64)
+    monkeypatch.setattr(neighbours, "quickest_precision", lambda: precision)
+    rows = unit_rows(np.random.default_rng(0).standard_normal((300, 24)) + shift)
+    found, farthest = neighbours.nearest_and_farthest(rows, 5)
+    np.testing.assert_array_equal(found.indices, cluster.nearest(rows, k=5).indices)
+    np.testing.assert_allclose(farthest, (2 - 2 * rows @ rows.T).max(axis=1), atol=1e-5)
