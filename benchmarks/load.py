@@ -29,10 +29,10 @@ app = typer.Typer(help=__doc__)
 SEARCHERS, SPARE = 4, 1000
 
 
-def loaded(url: str, queries: np.ndarray, stop: Event) -> list[np.ndarray]:
+def loaded(url: str, queries: np.ndarray, stop: Event, rest: float) -> list[np.ndarray]:
     """The milliseconds that searches took until `stop`, and those of /healthz. A failure raises."""
 
-    def timed(call: object, given: np.ndarray, pause: float = 0) -> list[float]:
+    def timed(call: object, given: np.ndarray, pause: float) -> list[float]:
         times = []
         for one in takewhile(lambda _: not stop.wait(pause), cycle(given)):
             start = time.perf_counter()
@@ -45,7 +45,9 @@ def loaded(url: str, queries: np.ndarray, stop: Event) -> list[np.ndarray]:
         httpx.Client(base_url=url, trust_env=False) as plain,
         ThreadPoolExecutor(SEARCHERS) as pool,
     ):
-        searches = [pool.submit(timed, client.search, q) for q in np.split(queries, SEARCHERS)]
+        searches = [
+            pool.submit(timed, client.search, q, rest) for q in np.split(queries, SEARCHERS)
+        ]
         health = timed(lambda _: plain.get("/healthz").raise_for_status(), queries, 0.2)
         return [np.concatenate([one.result() for one in searches]), np.array(health)]
 
@@ -80,11 +82,18 @@ def filled(size: int, embeddings: Path | None) -> Iterator[tuple[Path, np.ndarra
 
 @app.command()
 def writes(
-    sizes: list[int], embeddings: Path | None = None, seconds: float = 30, rate: float = 10
+    sizes: list[int],
+    embeddings: Path | None = None,
+    seconds: float = 30,
+    rate: float = 10,
+    rest: float = 0,
 ) -> None:
-    """On synthetic rows of 512 numbers, or on those of `reid embed`'s file."""
+    """On synthetic rows of 512 numbers, or on those of `reid embed`'s file.
+
+    A client waits for `rest` seconds between two searches.
+    """
     figures = "p50, ms", "p99", "Worst", "/healthz p99"
-    header("Records", "Writes", "Seconds", "Searches", *figures, "p99 over that with no writes")
+    header("Records", "Writes", "Seconds", "Searches", *figures, "Ratio of p99", "Peak GB")
     for size in sizes:
         with (
             filled(size, embeddings) as (folder, queries, arriving),
@@ -96,7 +105,7 @@ def writes(
                 lambda: time.sleep(seconds) or 0,
                 lambda: write(url, folder, arriving, seconds, rate),
             ):
-                load = pool.submit(loaded, url, queries, stop := Event())
+                load = pool.submit(loaded, url, queries, stop := Event(), rest)
                 try:
                     written = measure(work)
                 finally:
@@ -105,7 +114,7 @@ def writes(
                 tails.append(np.percentile(times, 99))
                 spread = *np.percentile(times, [50, 99, 100]), np.percentile(health, 99)
                 counts = f"{size:,}", written.result, written.seconds, len(times)
-                row(*counts, *spread, tails[-1] / tails[0])
+                row(*counts, *spread, tails[-1] / tails[0], max(peaks()))
 
 
 def peaks() -> list[float]:
