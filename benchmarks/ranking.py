@@ -131,11 +131,11 @@ def accuracy(model: Path, data: Path, tuning: Path) -> None:
         )
     show("anfi", "anfi", head=(head := fit()))
     show("anfi, best k", "anfi", True, head=head)
-    show("affinity, best k", "anfi", True, discrepancy=False, damping=False)
-    show("affinity + damping, best k", "anfi", True, discrepancy=False)
-    show("affinity", "anfi", discrepancy=False, damping=False)
+    show("affinity, best k", "anfi", True, discrepancy=False)
+    show("affinity + damping, best k", "anfi", True, discrepancy=False, damping=True)
+    show("affinity", "anfi", discrepancy=False)
     for name, form in _ABLATION.items():
-        show(name, "anfi", head=fit(**form), damping=False)
+        show(name, "anfi", head=fit(**form))
     for form in _GUESSES:
         show(f"anfi, {form}", "anfi", head=fit(**form))
     show("aim, best k", "aim", True, k2=1)

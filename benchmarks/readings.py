@@ -56,12 +56,12 @@ def ranking(model: Path, data: Path, k: int = 8) -> None:
         show(f"The paper's BR, {options}", "block", form="paper", **options)
     show("block", "block")
     show("block with no links", "block", theta=1)
-    show("ANFI: affinity", "anfi", k=k, discrepancy=False, damping=False)
+    show("ANFI: affinity", "anfi", k=k, discrepancy=False)
     for name, form in ANFI_FORMS.items():
-        show(name, "anfi", k=k, damping=False, head=reid.fit_anfi(rows, **facts, **form))
+        show(name, "anfi", k=k, head=reid.fit_anfi(rows, **facts, **form))
     named = reid.fit_anfi(rows, train.codes("person"), **facts)
-    show("... fitted on true labels", "anfi", k=k, damping=False, head=named)
-    show("anfi: with damping", "anfi", k=k, head=embedder.head)
+    show("... fitted on true labels", "anfi", k=k, head=named)
+    show("anfi: with damping", "anfi", k=k, head=embedder.head, damping=True)
 
 
 if __name__ == "__main__":

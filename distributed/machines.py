@@ -63,6 +63,7 @@ def serving_settings(threads: int) -> dict[str, str]:
     return _thread_settings(threads) | {
         "OMP_WAIT_POLICY": "PASSIVE",
         "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
-        "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 27),
+        "MALLOC_ARENA_MAX": "2",  # or each thread keeps that much freed memory
         **SERVE_WITHOUT_THREADS,
     }

@@ -32,7 +32,7 @@ def anfi(
     k: int | None = None,
     tau: float | None = None,
     discrepancy: bool = True,
-    damping: bool = True,
+    damping: bool = False,
 ) -> Scorer:
     """Rank by adaptive neighbour feature interaction (arXiv 2607.25407), as reconstructed.
 
@@ -42,7 +42,8 @@ def anfi(
             per block: 1, which is plain cosine, if it has no blocks.
         tau: By default, the one that the head was trained with.
         discrepancy: If False, affinity alone.
-        damping: Whether to apply the blocks' WCCN first. The paper does not.
+        damping: Whether to apply the blocks' WCCN first. The paper does not, and on real people
+            it costs accuracy.
     """
     mixer = Mixer(gallery.blocks, head, k, tau, discrepancy, damping)
     return lambda queries: cosine_distances(mixer.mix(queries).features, mixer.gallery.features)
@@ -58,7 +59,7 @@ class Mixer:
         k: int | None = None,
         tau: float | None = None,
         discrepancy: bool = True,
-        damping: bool = True,
+        damping: bool = False,
     ) -> None:
         require_counts(k=k)
         require(k is None or k <= 4 * _LARGEST_K, f"k must be at most {4 * _LARGEST_K}, not {k}.")
