@@ -39,11 +39,14 @@ def rates(search: Callable, queries: np.ndarray, whole: bool = False) -> tuple[f
 
     Unless the batch is to be `whole`, a slow search gets a smaller one.
     """
-    start, done = time.perf_counter(), 0
-    while done < len(queries) and time.perf_counter() - start < 2:
-        search(queries[done : (done := done + 1)])
-    singly = done / (time.perf_counter() - start)
-    batch = queries if whole else queries[: max(200, 4 * done)]
+    search(queries[:1])
+    start, times = time.perf_counter(), []
+    while len(times) < len(queries) and time.perf_counter() - start < 4:
+        began = time.perf_counter()
+        search(queries[len(times), None])
+        times.append(time.perf_counter() - began)
+    singly = 1 / float(np.mean(times))
+    batch = queries if whole else queries[: max(200, 2 * len(times))]
     return len(batch) / measure(partial(search, batch), 3 if singly > 100 else 1).seconds, singly
 
 
@@ -135,6 +138,9 @@ def search(
             *(f"{r:.0f}" for r in rates(partial(flat.search, k=TOP), queries, whole=True)),
         )
         del flat
+        with tempfile.TemporaryDirectory() as folder, reid.Gallery.open(folder) as gallery:
+            gallery.add(range(len(some := rows[:21_000])), some)  # Numba compiles on first use
+            gallery.search(queries[:9])
         with tempfile.TemporaryDirectory() as folder, reid.Gallery.open(folder) as gallery:
             start = time.perf_counter()
             gallery.add(range(size), rows)

@@ -1,6 +1,5 @@
 """Finding the cells or blocks that score best with each query, by their int8 codes."""
 
-import heapq
 import math
 import threading
 from collections.abc import Sequence
@@ -19,6 +18,7 @@ type Bytes = NDArray[np.int8]
 _LANE = 32
 _FEW_QUERIES = 3  # up to here, reading the codes takes longer than multiplying them
 _TILE = 2048
+_NO_KEY, _LAST_NAME = -(2**63), 2**31 - 1
 _scratch = threading.local()  # fresh memory for the products would double the time
 
 
@@ -152,6 +152,8 @@ def _select(
     lanes = math.ceil(size / _LANE)
     nothing = np.float32(-np.inf)
     scores, maxima = np.empty(size, np.float32), np.empty(lanes, np.float32)
+    tops, heap = np.empty(count, np.float32), np.empty(count, np.int64)
+    bits, best_bits = scores.view(np.int32), best_scores.view(np.int32)
     for row in range(start, stop):
         maxima[:] = nothing
         factor = own[row]
@@ -162,19 +164,43 @@ def _select(
                 score = np.float32(part[lane]) * scales[lane] * factor
                 out[lane] = score if keep[lane] else nothing
                 maxima[lane] = max(maxima[lane], out[lane])
-        level = max(low[row], np.float32(-1e30))
-        if count < lanes:
-            tops = [level] * count
-            for lane in range(lanes):
-                if maxima[lane] > tops[0]:
-                    heapq.heapreplace(tops, maxima[lane])
-            level = tops[0]
-        heap = [(nothing, np.int64(1))] * count  # names are negated, so a tie goes to the lower
+        tops[:] = max(low[row], np.float32(-1e30))
+        for lane in range(lanes if count < lanes else 0):
+            if maxima[lane] > tops[0]:
+                _replace_least(tops, count, maxima[lane])
+        level = tops[0]
+        # A key has the score in its upper half, and below it what gives a tie to the lower name.
+        heap[:] = _NO_KEY
         for lane in range(lanes):
             if maxima[lane] >= level:
                 for slot in range(lane, size, lanes):
                     if scores[slot] >= level:
-                        heapq.heappushpop(heap, (scores[slot], -names[slot]))
+                        key = (_ordered(bits[slot]) << 32) + _LAST_NAME - names[slot]
+                        if key > heap[0]:
+                            _replace_least(heap, count, key)
         for place in range(count - 1, -1, -1):
-            best_scores[row, place], negated = heapq.heappop(heap)
-            best_names[row, place] = -negated
+            key = heap[0]
+            _replace_least(heap, place, heap[place])
+            best_bits[row, place] = _ordered(key >> 32)
+            best_names[row, place] = _LAST_NAME - (key & 0xFFFFFFFF)
+            if key == _NO_KEY:
+                best_names[row, place], best_scores[row, place] = -1, nothing
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _ordered(bits: int) -> int:
+    """Turn a float32's bits into a number that sorts as the float does, or back."""
+    return bits ^ 0x7FFFFFFF if bits < 0 else bits
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _replace_least(heap: np.ndarray, size: int, value: float) -> None:
+    """`heapq.heapreplace` on `heap[:size]`. Numba's own takes several times as long."""
+    at, child = 0, 1
+    while child < size:
+        child += heap[min(child + 1, size - 1)] < heap[child]
+        if heap[child] >= value:
+            break
+        heap[at] = heap[child]
+        at, child = child, 2 * child + 1
+    heap[at] = value
