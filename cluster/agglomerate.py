@@ -31,6 +31,8 @@ from cluster.neighbours import nearest
 from cluster.recurrence import strangers
 from cluster.shortlist import Neighbours
 
+# Partitions alone leave people split. So all pairs are seen once the clusters are few enough.
+_ALL_PAIRS_SHARE, _ALWAYS_ALL_PAIRS = 0.2, 50_000
 _PARTITION_ROWS = 2500
 _COMPARED_AT_ONCE = 32768
 _CELL_ROWS = 8  # a cell of this many rows seeks no further partner, so it stays tight
@@ -58,9 +60,10 @@ class Hierarchy(NamedTuple):
 
 def agglomerate(rows: AnyRows, link_cosine: float) -> Hierarchy:
     """Sort unit rows into cells and blocks, by links of at least `link_cosine`."""
-    cell, sums = _rounds(rows, link_cosine, _CELL_ROWS)
+    few = min(max(_ALWAYS_ALL_PAIRS, round(_ALL_PAIRS_SHARE * len(rows))), lazy.HELD_UP_TO)
+    cell, sums = _rounds(rows, link_cosine, _CELL_ROWS, few)
     cell, sums = _move_misfits(rows, cell, sums, link_cosine)
-    block, _ = _rounds(sums, link_cosine, len(sums))
+    block, _ = _rounds(sums, link_cosine, len(sums), few)
     return Hierarchy(cell, block, link_cosine)
 
 
@@ -125,14 +128,17 @@ def _move_misfits(
     return cell, cluster_sums(rows, cell)[0]
 
 
-def _rounds(sums: AnyRows, link_cosine: float, full: int) -> tuple[Ints, AnyRows]:
-    """Link clusters of fewer than `full` rows. Returns each row's cluster, and their sums."""
+def _rounds(sums: AnyRows, link_cosine: float, full: int, few: int) -> tuple[Ints, AnyRows]:
+    """Link clusters of fewer than `full` rows. Returns each row's cluster, and their sums.
+
+    A round compares all pairs if there are no more than `few` clusters.
+    """
     label = np.arange(len(sums))
     changed = np.ones(len(sums), bool)  # once all pairs were seen, only changed clusters seek
     for turn in range(_ROUNDS):
         count = len(sums)
         seeking = changed & (np.bincount(label) < full)
-        parts = _partition(sums, seed=turn)
+        parts = _partition(sums, few, seed=turn)
         links = np.hstack([p[_links(sums[p], seeking[p], link_cosine)] for p in parts])
         if not links.size:
             break
@@ -146,8 +152,8 @@ def _rounds(sums: AnyRows, link_cosine: float, full: int) -> tuple[Ints, AnyRows
     return label, sums
 
 
-def _partition(rows: AnyRows, seed: int) -> list[Ints]:
-    if len(rows) <= lazy.HELD_UP_TO or len(rows) < 2 * _PARTITION_ROWS:
+def _partition(rows: AnyRows, few: int, seed: int) -> list[Ints]:
+    if len(rows) <= few or len(rows) < 2 * _PARTITION_ROWS:
         return [np.arange(len(rows))]
     _, part = kmeans(rows, len(rows) // _PARTITION_ROWS, rounds=2, seed=seed)
     return np.split(np.argsort(part, kind="stable"), np.bincount(part).cumsum()[:-1])

@@ -8,7 +8,7 @@ import numpy as np
 from cluster.base.arrays import Floats, Ints
 from cluster.base.slicing import slices
 
-HELD_UP_TO = 50_000
+HELD_UP_TO = 200_000
 PART = 8192
 
 
