@@ -168,7 +168,7 @@ class PrunedSearch:
                     np.concatenate([a[queries], b], axis=1)
                     for a, b in zip(found, more, strict=True)
                 )
-                found.put(queries, Found(*both).best(self.top))
+                found.put(queries, Found._make(both).best(self.top))
             needed = floor(some, found.scores[some, -1], best.error)
             following = best.scores[:, depth : depth + 1]
             unsure = ((following >= needed[:, None]) & (following > -np.inf)).any(axis=1)
