@@ -57,6 +57,4 @@ def as_tensor(array: np.ndarray) -> "Tensor":
 
 def matmul(left: Floats, right: Floats) -> Floats:
     """Compute `left @ right` on torch's threads. Between its calls, NumPy's would fight them."""
-    if len(left) == 1:
-        return np.vecdot(left, right.T)[None]  # one thread is quicker than getting to torch
     return (as_tensor(left) @ as_tensor(right)).numpy()

@@ -6,7 +6,7 @@ import numpy as np
 
 from cluster.agglomerate import agglomerate
 from cluster.base import Floats, Ints, Mask, chunks, directions, numbered, paired_codes, spans
-from reid.gallery.codebook import Best
+from reid.gallery.descent import Claims
 from reid.gallery.sums import Sums
 
 
@@ -40,7 +40,7 @@ class Cells:
                 self.changed.update(blocks.tolist())
         self.block, self._by_block = block, None
 
-    def place(self, embeddings: Floats, nearest: Best, fixed: Mask) -> tuple[Ints, Ints]:
+    def place(self, embeddings: Floats, nearest: Claims, fixed: Mask) -> tuple[Ints, Ints]:
         """Add rows to the nearest block, or open blocks for them, and merge blocks that they join.
 
         Args:
@@ -50,8 +50,8 @@ class Cells:
         Returns:
             Each row's cell, and the cells whose block is new or has changed.
         """
-        real = nearest.names >= 0
-        row, near = np.nonzero(real)[0], nearest.names[real]
+        real = nearest.rows >= 0
+        row, near = np.nonzero(real)[0], nearest.rows[real]
         cosines = np.einsum("ij,ij->i", embeddings[row], self._directions(self.block[near]))
         best_last = np.lexsort((nearest.scores[real], cosines))
         best_last = best_last[cosines[best_last] >= self.link_cosine]

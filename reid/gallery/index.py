@@ -1,18 +1,18 @@
 """What is derived from the store for searching: blocks here, and their members on the shards."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from threading import RLock
 
 import numpy as np
 
-from cluster.base import Floats, Ints, Mask, chunks, directions, numbered, slices, stride
+from cluster.base import Floats, Ints, Mask, chunks, directions, matmul, numbered, slices, stride
 from cluster.wccn import SAMPLE, Wccn
 from reid.gallery import binding
 from reid.gallery.catalogue import Catalogue
 from reid.gallery.cells import Cells
+from reid.gallery.codebook import Sketch
 from reid.gallery.members import Members
-from reid.gallery.shard import CELLS, ShardSet, UnavailableError
+from reid.gallery.shard import Layout, ShardSet, UnavailableError
 from reid.gallery.store import Store
 from reid.gallery.tables import BlockTable, BlockTables, Links
 from reid.methods.default.blocks import Blocks, can_link, is_large
@@ -22,6 +22,7 @@ from reid.ranking.registry import RankerSettings
 FLOAT16_ABOVE_BYTES = 1 << 29
 _PLACED_AT_ONCE = 512
 _CANDIDATE_CELLS = 6
+_DEVIATIONS = 3  # a cell is scanned if a member this far above its mean would be a hit
 
 
 class Index:
@@ -48,8 +49,7 @@ class Index:
         self.store, self.catalogue, self.dim = store, catalogue, dim
         self.cells = Cells(block, 2 * (len(block) + room), dim, link_cosine)
         self.prepared: dict[str, tuple[RankerSettings, Candidates, Scorer]] = {}
-        float16 = 4 * dim * len(catalogue.row_of) > FLOAT16_ABOVE_BYTES
-        self.members = Members(shards, self.cells, dim, float16)
+        self.members = Members(shards, self.cells, self._layout())
         self._tables = BlockTables(self.cells, self.members)
         self.deriving = RLock()
         self.damaged = False
@@ -60,6 +60,15 @@ class Index:
         self._load(np.ones(len(shards), bool))
         for cells in chunks(np.arange(len(block))):
             self.cells.of_blocks.add(block[cells], self.members.sums(cells), counts[cells])
+
+    def _layout(self) -> Layout:
+        rows = self.catalogue.rows()
+        sample = self.stored(rows[:: stride(len(rows), 2 * SAMPLE)])
+        # A query's cosine with the way in which a row differs from its cell is a matter of chance.
+        by_chance = matmul(sample, directions(sample - sample.mean(axis=0)).T)
+        np.fill_diagonal(by_chance, 0)
+        reach = _DEVIATIONS * float(np.sqrt(np.mean(by_chance**2)))
+        return Layout(Sketch.of(sample), reach, 4 * self.dim * len(rows) > FLOAT16_ABOVE_BYTES)
 
     def repair(self) -> None:
         """Load again each shard that lacks some of its rows, and no other."""
@@ -87,8 +96,6 @@ class Index:
         """Derive now what the first search would."""
         for one in links:
             self.block_table(*one)
-        if not self.is_small:
-            _ = self.deviations
 
     @property
     def is_small(self) -> bool:
@@ -149,7 +156,7 @@ class Index:
         changed: list[Ints] = [np.empty(0, np.int64)]
         if cells is None:
             fixed = binding.fixed_blocks(catalogue, own.block, own.capacity)
-            nearest = self.members.best(CELLS, embeddings, _CANDIDATE_CELLS)
+            nearest = self.members.best("nearest_cells", embeddings, _CANDIDATE_CELLS)
             cells, moved = own.place(embeddings, nearest, fixed)
             changed.append(moved)
             block = binding.by_track(catalogue, own.block, rows, own.block[cells])
@@ -213,26 +220,12 @@ class Index:
             return self._sampled_wccn(), None
         return blocks.wccn, blocks.vectors(*links)
 
-    @cached_property
-    def deviations(self) -> Floats:
-        """How a sample of rows differ from their cells' means, scaled to estimate a variance."""
-        rows = self._sample(self.cells.counts[self.catalogue.cell.clip(0)], SAMPLE // 2)
-        cells = self.catalogue.cell[rows]
-        means = np.divide(
-            self.members.sums(cells), self.cells.counts[cells, None], dtype=np.float32
-        )
-        apart = self._embeddings(rows) - means
-        return apart / np.float32(max(1, len(rows)) ** 0.5)
-
     def _sampled_wccn(self) -> Wccn:
-        sums = self.cells.of_blocks
-        rows = self._sample(sums.counts[self.cells.block[self.catalogue.cell]], SAMPLE)
+        """Fit it to an even sample of the rows that are not alone."""
+        sums, catalogue = self.cells.of_blocks, self.catalogue
+        rows = np.flatnonzero(catalogue.live & (sums.counts[self.cells.block[catalogue.cell]] > 1))
+        rows = rows[:: stride(len(rows), SAMPLE)]
         return Wccn.of(self._embeddings(rows), directions(sums.sums[self.blocks_of(rows)]))
-
-    def _sample(self, company: Ints, count: int) -> Ints:
-        """An even sample of the rows that are not alone."""
-        rows = np.flatnonzero(self.catalogue.live & (company > 1))
-        return rows[:: stride(len(rows), count)].copy()
 
     def stored(self, rows: Ints) -> Floats:
         """An index that is built in the background may read a row that was just erased."""

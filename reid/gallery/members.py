@@ -6,23 +6,20 @@ import numpy as np
 
 from cluster.base import Floats, Ints, Mask, chunks, slices
 from reid.gallery.cells import Cells
-from reid.gallery.codebook import Best
-from reid.gallery.shard import ShardSet
+from reid.gallery.codebook import Sketch
+from reid.gallery.descent import Claims
+from reid.gallery.shard import Layout, ShardSet
 
 _NUMBERS_LOADED_AT_ONCE = 1 << 21
 
 
 class Members:
-    """Block b lies on shard b % n, with its cells. A cell stays there if its block is merged.
+    """Block b lies on shard b % n, with its cells. A cell stays there if its block is merged."""
 
-    Attributes:
-        float16: Whether the shards hold float16, so that hits must be rescored from the store.
-    """
-
-    def __init__(self, shards: ShardSet, cells: Cells, dim: int, float16: bool) -> None:
-        self.shards, self.float16 = shards, float16
+    def __init__(self, shards: ShardSet, cells: Cells, layout: Layout) -> None:
+        self.shards, self.layout = shards, layout
         self.on_gpus = False
-        self._cells, self._dim = cells, dim
+        self._cells, self._dim = cells, layout.sketch.axes.shape[1]
         self._homes = np.empty(0, np.int64)
 
     def load(self, wanted: Mask, rows: Ints, cells: Ints, read: Callable[[Ints], Floats]) -> None:
@@ -30,12 +27,12 @@ class Members:
         if not wanted.any():
             return
         home = self._home_of_cells()
-        layouts = [
-            (self._dim, np.bincount(cells[home[cells] == at], minlength=self._cells.capacity))
-            for at in range(len(wanted))
+        resets = [
+            (self.layout, np.bincount(cells[home[cells] == at], minlength=self._cells.capacity))
+            if is_wanted
+            else None
+            for at, is_wanted in enumerate(wanted)
         ]
-        pairs = zip(layouts, wanted, strict=True)
-        resets = [(*layout, self.float16) if want else None for layout, want in pairs]
         self.on_gpus = all(self.shards("reset", resets))
         rows, cells = (column[wanted[home[cells]]] for column in (rows, cells))
         for part in slices(len(rows), 1 + _NUMBERS_LOADED_AT_ONCE // self._dim):
@@ -66,38 +63,27 @@ class Members:
         sums[np.argsort(home, kind="stable")] = np.concatenate([sums[:0], *found])
         return sums
 
-    def put(self, codebook: int, blocks: Ints, vectors: Floats) -> None:
-        """Give each block's shard the vector to score it by. Every shard gets the codebook."""
-        present = self._cells.of_blocks.counts[blocks] > 0
-        count = len(self.shards)
-        masks = (blocks % count == shard for shard in range(count))
-        self.shards("put", [(codebook, blocks[own], vectors[own], present[own]) for own in masks])
+    def put(self, table: int, sketch: Sketch, blocks: Ints, vectors: Floats) -> None:
+        """Give a block's vector to each shard that has cells of it. Every shard gets the table."""
+        place, cells = self._cells.members(blocks)
+        parts = []
+        for share in self._dealt(self._home_of_cells()[cells], place, cells):
+            places, own = share or (place[:0], cells[:0])
+            some = np.unique(places)
+            parts.append((table, sketch, blocks[some], vectors[some], own, blocks[places]))
+        self.shards("put", parts)
 
-    def keep(self, codebooks: Collection[int]) -> None:
-        self.shards("keep", [(codebooks,)] * len(self.shards))
+    def keep(self, tables: Collection[int]) -> None:
+        self.shards("keep", [(tables,)] * len(self.shards))
 
-    def best(
-        self,
-        codebook: int,
-        queries: Floats,
-        count: int,
-        low: Floats | None = None,
-        wanted: Mask | None = None,
-    ) -> Best:
-        """`Codebook.best`, over all shards."""
-        low = np.full(len(queries), -np.inf, np.float32) if low is None else low
-        asked = codebook, queries, count, low, wanted
-        return Best.merged(self.shards("best", [asked] * len(self.shards)), count)
-
-    def scan(
-        self, queries: Floats, probes: Ints | None, top: int, allowed: Mask | None
-    ) -> tuple[Ints, Floats]:
-        """`Shard.scan`, side by side for all shards. Row -1 has a cosine of minus infinity."""
-        bits = None if allowed is None else np.packbits(allowed, bitorder="little")
-        found = self.shards("scan", [(queries, probes, top, bits)] * len(self.shards))
-        rows, cosines = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
-        cosines[rows < 0] = -np.inf
-        return rows, cosines
+    def best(self, search: str, queries: Floats, top: int, *more: object) -> Claims:
+        """Call one of `Shard`'s searches, and return what one shard with all the rows would."""
+        parts: list[Claims] = self.shards(search, [(queries, top, *more)] * len(self.shards))
+        if len(parts) == 1:
+            return parts[0]
+        found = Claims._make(map(np.hstack, zip(*parts, strict=True)))
+        order = np.lexsort((found.rows, -found.scores, -found.claims))[:, :top]
+        return Claims._make(np.take_along_axis(column, order, 1) for column in found)
 
     def _home_of_cells(self) -> Ints:
         homes = self._homes

@@ -5,13 +5,14 @@ import numpy as np
 from cluster.base import Floats, Ints, Mask, require, slices
 from cluster.labels import outliers_apart
 from reid.gallery.index import Index
-from reid.gallery.pruning import SCORES_AT_ONCE, Found, PrunedSearch
+from reid.gallery.pruning import Found, PrunedSearch
 from reid.methods.qgm_br.settings import BlockConfig
 from reid.ranking.api import smallest
 from reid.ranking.block import BLOCK_SHARE
 from reid.ranking.inputs import Candidates, Scorer
 from reid.ranking.registry import RANKERS, SERVED, RankerSettings, check_settings
 
+_SCORES_AT_ONCE = 1 << 24
 _SHORTLIST = 256
 _HITS_FOR_A_TRACK = 12
 
@@ -34,8 +35,8 @@ def search(
     found = Found.empty(len(queries), pruned.top)
     if not pruned.top:  # every record has been erased
         return found
-    scanned = len(index.catalogue.row_of) if index.is_small else len(index.cells.block)
-    for part in slices(len(queries), max(1, SCORES_AT_ONCE // max(scanned, 16 * pruned.top))):
+    scanned = len(index.catalogue.row_of) if index.is_small else 0
+    for part in slices(len(queries), max(1, _SCORES_AT_ONCE // max(scanned, 16 * pruned.top, 512))):
         asking = queries[part]
         if ranker == "cosine":
             best = _rescored(index, asking, pruned.cosine(asking), 1)
@@ -68,9 +69,7 @@ def best_of_each_track(
         while True:
             rows = listed.rows[listed.rows >= 0]
             best = np.sort(np.unique(outliers_apart(catalogue.tracks(rows)), return_index=True)[1])
-            kept = Found._make(
-                np.hstack([a, b[:, best]]) for a, b in zip(kept, listed, strict=True)
-            )
+            kept = kept.beside(Found._make(column[:, best] for column in listed))
             if kept.rows.size >= top or len(rows) < depth:
                 break
             left = (catalogue.live if allowed is None else allowed).copy() if left is None else left
@@ -138,7 +137,7 @@ def _best(
 
 def _rescored(index: Index, queries: Floats, found: Found, weight: float) -> Found:
     """Correct float16 cosines, which make up `weight` of a score, from the stored float32 rows."""
-    if not index.members.float16:
+    if not index.members.layout.float16:
         return found
     found = Found._make(column.copy() for column in found)
     hits = np.argwhere(found.rows >= 0)

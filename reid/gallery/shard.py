@@ -1,21 +1,25 @@
 """Embeddings in Faiss, with an inverted list for each cell. A shard holds whole blocks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from threading import Lock
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import faiss
 import numpy as np
-from numpy.typing import NDArray
+import torch
 
-from cluster.base import Floats, Ints, Mask
-from reid.gallery.codebook import Best, Codebook
+from cluster.base import Floats, Ints, Mask, in_threads, slices
+from cluster.codes import ERROR, SCALE, encode
+from reid.gallery import descent
+from reid.gallery.block_codes import BlockCodes
+from reid.gallery.codebook import ABSENT, HIGHEST, Codebook, Sketch
+from reid.gallery.descent import Bits, Claims, Lists, Reasoning, Walk
 from reid.gallery.sums import Sums
 
-CELLS = -1
-"""The number of the codebook of cells' means. A query's product with one is its mean cosine to
-the members. Codebooks of blocks are numbered from 0."""
+_QUERIES_AT_ONCE = 8  # their ceilings stay in the cache
+_EXACT_AT_ONCE = 128
+_ALL = np.empty(0, np.uint8)
 _MOST_ON_GPU = 2048  # hits that GPU Faiss can select
 
 
@@ -28,6 +32,27 @@ class UnavailableError(OSError):
     """A shard is down or has lost its rows, so no whole answer can be given."""
 
 
+class Layout(NamedTuple):
+    """What all of a gallery's shards share.
+
+    Attributes:
+        reach: How far a row's cosine with a query may lie above its cell's mean, for each unit of
+            the cell's radius.
+        float16: Hold float16, which takes half the memory and puts cosines out by about 1e-5.
+    """
+
+    sketch: Sketch
+    reach: float
+    float16: bool
+
+
+class Filter(NamedTuple):
+    """A bit for each of the `rows` that may be hits, lowest first; and the `cells` with any."""
+
+    rows: Bits
+    cells: Mask
+
+
 class Shard:
     """Threads may read it together. Faiss is handed addresses here, so arrays must be contiguous
     float32 and int64."""
@@ -37,15 +62,14 @@ class Shard:
         self._flat: Any = None  # a copy to scan whole, made when first wanted
         self._flat_on_gpu = False
         self._flattening = Lock()
-        self._codebooks: dict[int, Codebook] = {}
+        self._blocks: dict[int, BlockCodes] = {}
 
-    def reset(self, dim: int, sizes: Ints, float16: bool = False) -> bool:
-        """Start again, with room for this many rows in each list. Says whether it has a GPU.
-
-        Args:
-            float16: Hold float16, which takes half the memory and puts cosines out by about 1e-5.
-        """
+    def reset(self, layout: Layout, sizes: Ints) -> bool:
+        """Start again, with room for this many rows in each list. Says whether it has a GPU."""
         self._lists = self._flat = None
+        self._blocks = {}
+        sketch, self._reach, float16 = layout
+        dim = sketch.axes.shape[1]
         self._type = np.float16 if float16 else np.float32
         shape = (faiss.IndexFlatIP(dim), dim, len(sizes))
         metric = faiss.METRIC_INNER_PRODUCT
@@ -59,8 +83,12 @@ class Shard:
         for cell in np.flatnonzero(sizes).tolist():  # a list that grew by doubling would waste half
             resize(cell, int(sizes[cell]))
             resize(cell, 0)
-        self._codebooks = {CELLS: Codebook(len(sizes), dim)}
-        self._cells = Sums(len(sizes), dim)  # by slot in that codebook
+        # A cell has one slot in all of these. Only the first code allows for its members' reach.
+        self._of_members, self._of_means = (Codebook(sketch, len(sizes)) for _ in range(2))
+        self._sums = sums = Sums(slots := len(self._of_means.names), dim)
+        means, addresses = np.zeros((slots, dim), np.int8), np.zeros((slots, 2), np.int64)
+        scales, reach = np.zeros((2, slots), np.float32)
+        self._cells = Lists(means, scales, sums.counts, reach, addresses, float16)
         self._lists = lists
         return faiss.get_num_gpus() > 0
 
@@ -68,43 +96,48 @@ class Shard:
         if loaded and self._lists is None:
             raise UnavailableError("A shard has restarted, and is not loaded yet.")
 
-    def add(self, rows: Ints, cells: Ints, embeddings: Floats, encode: bool = True) -> None:
-        """Take in rows. Unless they are to be encoded now, call `encode` before searching."""
+    def add(self, rows: Ints, cells: Ints, embeddings: Floats, now: bool = True) -> None:
+        """Take in rows. Unless they are to be encoded `now`, call `encode` before searching."""
         self.check()
-        self._cells.add(self._slots(cells), embeddings, 1)
-        if encode:
-            self.encode(np.unique(cells))
+        self._sums.add(self._slots(cells), embeddings, 1)
         self._lists.add_core(len(rows), *map(faiss.swig_ptr, (embeddings, rows, cells)))
+        if now:
+            self.encode(np.unique(cells))
         if self._flat is not None:
             self._flat.add(embeddings)
             self._flat_rows: Ints = np.concatenate([self._flat_rows, rows])
 
     def encode(self, cells: Ints) -> None:
-        """Bring these cells' codes up to date."""
-        slots = self._slots(cells)
-        self.put(CELLS, cells, self._cells.means(slots), self._cells.counts[slots] > 0)
+        """Bring these cells' codes up to date, and note where their lists now lie."""
+        slots, lists = self._slots(cells), self._lists.invlists
+        means, present = self._sums.means(slots), self._sums.counts[slots] > 0
+        reach = self._reach * np.sqrt((1 - np.vecdot(means, means)).clip(0))
+        self._of_members.set(cells, means, present, reach)
+        self._of_means.set(cells, means, present)
+        codes = encode(means, np.float32(0), torch.int8)
+        self._cells.means[slots], self._cells.scales[slots] = codes.values, codes.stats[SCALE]
+        self._cells.reach[slots] = reach + codes.stats[ERROR] / 4  # ample for a query's share of it
+        for slot, cell in zip(slots.tolist(), cells.tolist(), strict=True):
+            if lists.list_size(cell):
+                self._cells.addresses[slot] = int(lists.get_ids(cell)), int(lists.get_codes(cell))
 
     def sums(self, cells: Ints) -> Floats:
         slots = self._slots(cells)
-        return self._cells.sums[slots]
+        return self._sums.sums[slots]
 
-    def put(self, codebook: int, names: Ints, vectors: Floats, present: Mask) -> None:
-        """`Codebook.set`, in a codebook that is made if need be."""
-        self.check()
-        if codebook not in self._codebooks:
-            self._codebooks[codebook] = Codebook(self._lists.nlist, self._lists.d)
-        self._codebooks[codebook].set(names, vectors, present)
+    def put(
+        self, table: int, sketch: Sketch, blocks: Ints, vectors: Floats, cells: Ints, block: Ints
+    ) -> None:
+        """Set some blocks' vectors in a table, which is made if need be, and `cells`' `block`."""
+        slots = self._slots(cells)
+        if table not in self._blocks:
+            self._blocks[table] = BlockCodes(sketch, self._lists.nlist)
+        self._blocks[table].set(blocks, vectors, slots, block)
 
-    def keep(self, codebooks: Collection[int]) -> None:
-        """Drop all other codebooks of blocks."""
-        for number in self._codebooks.keys() - {CELLS, *codebooks}:
-            del self._codebooks[number]
-
-    def best(
-        self, codebook: int, queries: Floats, count: int, low: Floats, wanted: Mask | None
-    ) -> Best:
-        self.check()
-        return self._codebooks[codebook].best(queries, count, low, wanted)
+    def keep(self, tables: Collection[int]) -> None:
+        """Drop all other tables."""
+        for number in self._blocks.keys() - {*tables}:
+            del self._blocks[number]
 
     def size(self) -> int:
         """Count the rows; -1 if it has not been `reset`."""
@@ -125,34 +158,72 @@ class Shard:
         self._lists.ntotal -= len(rows)
         self._flat = None
         cells, embeddings = np.sort(cells), np.concatenate(removed)
-        self._cells.add(self._slots(cells), -embeddings, -1)
+        self._sums.add(self._slots(cells), -embeddings, -1)
         self.encode(np.unique(cells))
         return cells, embeddings
 
-    def scan(
-        self, queries: Floats, probes: Ints | None, top: int, allowed: NDArray[np.uint8] | None
-    ) -> tuple[Ints, Floats]:
-        """Each query's `top` rows by cosine, and the cosines; short lists end in row -1.
-
-        Args:
-            probes: The cells to look in, for each query; -1 is none. If None, every row counts.
-            allowed: A bit for each row, lowest first.
-        """
+    def nearest_cells(self, queries: Floats, top: int) -> Claims:
         self.check()
-        if probes is None:
-            return self._scan_whole(queries, top)
-        options = faiss.SearchParametersIVF(nprobe=probes.shape[1])
-        if allowed is not None:
-            options.sel = selector = faiss.IDSelectorBitmap(allowed)  # noqa: F841  # kept alive
-        rows, cosines = (np.empty((len(queries), top), kind) for kind in (np.int64, np.float32))
-        unused = np.zeros(probes.shape, np.float32)
-        arrays = map(faiss.swig_ptr, (probes, unused, cosines, rows))
-        self._lists.search_preassigned_c(
-            len(queries), faiss.swig_ptr(queries), top, *arrays, False, options
-        )
-        return rows, cosines
+        codes, cells = self._of_means, self._cells
 
-    def _scan_whole(self, queries: Floats, top: int) -> tuple[Ints, Floats]:
+        def find(some: slice, found: Claims) -> None:
+            walk = Walk.of(codes.ceilings(queries[some]), codes.sketch.level)
+            descent.nearest_cells(queries[some], walk, cells, codes.names, found)
+
+        return _in_parts(find, len(queries), top, _QUERIES_AT_ONCE)
+
+    def by_cosine(self, queries: Floats, top: int, allowed: Filter | None, exact: bool) -> Claims:
+        _lists, cells = self._pinned(exact)
+        codes = self._of_members
+        barred = allowed and ~allowed.cells[codes.names[: codes.span]]
+
+        def find(some: slice, found: Claims) -> None:
+            ceilings = codes.ceilings(queries[some])
+            if exact:
+                ceilings[ceilings > ABSENT] = HIGHEST
+            if barred is not None:
+                np.putmask(ceilings, np.broadcast_to(barred, ceilings.shape), ABSENT)
+            rows = allowed.rows if allowed else _ALL
+            descent.by_cosine(
+                queries[some], Walk.of(ceilings, codes.sketch.level), cells, rows, found
+            )
+
+        return _in_parts(find, len(queries), top, _QUERIES_AT_ONCE)
+
+    def by_block(
+        self,
+        queries: Floats,
+        top: int,
+        allowed: Filter | None,
+        exact: bool,
+        table: int,
+        reasoning: Reasoning,
+    ) -> Claims:
+        _lists, cells = self._pinned(exact)
+        own = self._blocks[table]
+        barred = allowed and own.without(allowed.cells[self._of_means.names])
+        rows, blocks = allowed.rows if allowed else _ALL, own.blocks()
+
+        def find(some: slice, found: Claims) -> None:
+            part = Reasoning._make(column[some] for column in reasoning)
+            ceilings = own.ceilings(part.expanded, exact)
+            if barred is not None:
+                np.putmask(ceilings, np.broadcast_to(barred, ceilings.shape), ABSENT)
+            descent.by_block(
+                queries[some], Walk.of(ceilings, own.level), cells, rows, blocks, part, found
+            )
+
+        return _in_parts(find, len(queries), top, _EXACT_AT_ONCE if exact else _QUERIES_AT_ONCE)
+
+    def _pinned(self, exact: bool) -> tuple[object, Lists]:
+        """Return Faiss's lists, which must be held while their addresses are read; and those."""
+        self.check()
+        lists, cells = self._lists, self._cells
+        return lists, cells._replace(reach=cells.reach + np.inf) if exact else cells
+
+    def scan_whole(self, queries: Floats, top: int) -> Claims:
+        """Score every row, by Faiss."""
+        self.check()
         on_gpu = faiss.get_num_gpus() > 0 and top <= _MOST_ON_GPU
         with self._flattening:
             if self._flat is None or on_gpu != self._flat_on_gpu:
@@ -171,13 +242,15 @@ class Shard:
         self._flat_on_gpu = on_gpu
         self._flat_rows = rows[order]
 
-    def _search_flat(self, queries: Floats, top: int) -> tuple[Ints, Floats]:
+    def _search_flat(self, queries: Floats, top: int) -> Claims:
         cosines, places = self._flat.search(queries, top)
-        return np.append(self._flat_rows, -1)[places], cosines
+        cosines[places < 0] = -np.inf
+        return Claims(cosines, np.append(self._flat_rows, -1)[places], cosines, cosines)
 
     def _slots(self, cells: Ints) -> Ints:
         self.check()
-        return self._codebooks[CELLS].slots(cells)
+        self._of_members.slots(cells)
+        return self._of_means.slots(cells)
 
     def _list(self, cell: int) -> tuple[Ints, Floats]:
         """Views of one list's rows and embeddings."""
@@ -188,6 +261,19 @@ class Shard:
         return faiss.rev_swig_ptr(lists.get_ids(cell), size), codes.view(self._type).reshape(
             size, dim
         )
+
+
+def _in_parts(find: Callable[[slice, Claims], None], count: int, top: int, size: int) -> Claims:
+    """Have `find` fill in the claims of `count` queries, `size` at a time on each thread."""
+    kinds = np.float64, np.int64, np.float32, np.float32
+    found = Claims._make(np.empty((count, top), kind) for kind in kinds)
+
+    def fill(start: int, stop: int) -> None:
+        for some in slices(slice(start, stop), size):
+            find(some, Claims._make(column[some] for column in found))
+
+    in_threads(fill, slice(0, count))
+    return found
 
 
 type Arguments = Sequence[tuple[object, ...] | None]
@@ -210,7 +296,8 @@ class ShardSet(Protocol):
 
 
 def free(shards: ShardSet) -> None:
-    shards("reset", [(1, np.zeros(1, int))] * len(shards))
+    nothing = Layout(Sketch(np.zeros((0, 1), np.float32), 1), 0, False), np.zeros(1, int)
+    shards("reset", [nothing] * len(shards))
 
 
 class LocalShards:

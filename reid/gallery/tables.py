@@ -7,9 +7,10 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from cluster.base import Floats, Ints, chunks, directions
-from cluster.wccn import Wccn
+from cluster.base import Floats, Ints, chunks, directions, stride
+from cluster.wccn import SAMPLE, Wccn
 from reid.gallery.cells import Cells
+from reid.gallery.codebook import Sketch
 from reid.gallery.members import Members
 
 type Links = tuple[float | None, int]
@@ -20,7 +21,7 @@ _TABLES_KEPT = 2  # the defaults', which shortlists use, and a tuned one
 
 @dataclass
 class BlockTable:
-    """Each block's exact vector. The shards have their codes, in the codebook of this `number`.
+    """Each block's vector. The shards know the table by its `number`.
 
     Attributes:
         outdated: The blocks that have changed since their vectors were set.
@@ -28,6 +29,7 @@ class BlockTable:
 
     number: int
     wccn: Wccn
+    sketch: Sketch
     vectors: Floats
     outdated: set[int] = field(default_factory=set)
 
@@ -72,7 +74,10 @@ class BlockTables:
     def _new(self, wccn: Wccn, vectors: Floats | None) -> BlockTable:
         sums = self._cells.of_blocks
         used = np.flatnonzero(sums.counts)
-        table = BlockTable(next(self._numbers), wccn, np.zeros(sums.sums.shape, np.float32))
+        sample = wccn(directions(sums.sums[used[:: stride(len(used), 2 * SAMPLE)]]))
+        longest = 1 if vectors is None else np.linalg.norm(vectors, axis=1).max(initial=1)
+        sketch, empty = Sketch.of(sample, float(longest)), np.zeros(sums.sums.shape, np.float32)
+        table = BlockTable(next(self._numbers), wccn, sketch, empty)
         self._in_use[table.number] = table
         self._members.keep(list(self._in_use))
         if vectors is None:
@@ -84,4 +89,4 @@ class BlockTables:
 
     def _send(self, table: BlockTable, blocks: Ints) -> None:
         for part in chunks(blocks):
-            self._members.put(table.number, part, table.vectors[part])
+            self._members.put(table.number, table.sketch, part, table.vectors[part])

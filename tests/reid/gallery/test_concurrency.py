@@ -128,7 +128,7 @@ def test_searches_and_writes_go_on_through_a_regrouping(served, monkeypatch):
 
 
 def test_searches_run_together_and_a_write_waits_for_them(served, monkeypatch):
-    scan, inside, go = Shard.scan, Barrier(3, timeout=60), Event()
+    scan, inside, go = Shard.scan_whole, Barrier(3, timeout=60), Event()
 
     def held(*arguments):
         if not go.is_set():
@@ -136,7 +136,7 @@ def test_searches_run_together_and_a_write_waits_for_them(served, monkeypatch):
             go.wait(60)
         return scan(*arguments)
 
-    monkeypatch.setattr(Shard, "scan", held)
+    monkeypatch.setattr(Shard, "scan_whole", held)
     with ThreadPoolExecutor(3) as pool:
         searches = [pool.submit(served.search, ROWS[:1], 1, "cosine") for _ in range(2)]
         inside.wait()

@@ -7,9 +7,9 @@ import torch
 import reid
 from benchmarks.synthetic import synthetic_features
 from cluster import InputError
-from cluster.base import lazy
+from cluster.base import lazy, unit_rows
 from reid.gallery import index, store
-from reid.gallery.codebook import Best, Codebook
+from reid.gallery.codebook import ABSENT, Codebook, Sketch
 from reid.methods.default import blocks
 from reid.ranking.registry import SERVED as RANKERS
 
@@ -77,8 +77,10 @@ def test_a_large_gallery_keeps_its_recall(tmp_path, monkeypatch, shards, float16
         best = (queries * rows[numbers(answers)[:, 0]]).sum(axis=1)
         np.testing.assert_allclose([a.hits[0].similarity for a in answers], best, atol=1e-6)
 
-        everything = numbers(gallery.search(queries[:20], top=8000))
-        assert (numbers(gallery.search(queries[:20])) == everything[:, :10]).mean() > 0.99
+        truth = numbers(gallery.search(queries[:60], top=2000))[:, None, :10]
+        assert (numbers(gallery.search(queries[:60]))[:, :, None] == truth).any(
+            axis=2
+        ).mean() >= 0.99
         right = {
             ranker: (
                 person[8000:8040] == person[numbers(gallery.search(queries[:40], 10, ranker))].T
@@ -238,25 +240,47 @@ def test_shards_change_no_hit_and_regroup_from_parts(tmp_path, monkeypatch, trac
     assert found[0] == found[1]
 
 
-@pytest.mark.parametrize("size", [1, 33, 700, 5000])
-@pytest.mark.parametrize(("queries", "count"), [(1, 6), (3, 49), (9, 1), (9, 300)])
-def test_codebooks_list_the_best_within_their_error(size, queries, count):
+@pytest.mark.parametrize("size", [1, 128, 700])
+@pytest.mark.parametrize("dim", [3, 64, 200])
+def test_a_ceiling_is_hardly_ever_beaten(size, dim):
     rng = np.random.default_rng(size)
-    vectors, asking = np.split(synthetic_features(size + queries, 24).features, [size])
-    present, wanted = rng.random((2, size)) < 0.9
-    low = np.float32(rng.choice([-np.inf, 0.3], queries))
+    rows = synthetic_features(size + 50, dim, per_person=10).features
+    vectors = rows[:size] * rng.uniform(0.3, 2, (size, 1)).astype(np.float32)
+    vectors[0] = 2 * rows[0]
+    queries = np.vstack([rows[size:], rows[:1], -rows[:1]])  # the last two test for overflow
+    present, names = np.arange(size) % 9 != 5, rng.permutation(size)
+    book = Codebook(Sketch.of(rows, 2), size)
+    book.set(names, vectors[names], present[names], np.where(names == 0, 2, 0))
+    ceilings = book.ceilings(queries)
+    assert (ceilings > ABSENT).sum() == present.sum() * len(queries)
+    ceilings = ceilings[:, book.slots(np.flatnonzero(present))] * book.sketch.level
+    scores = queries @ vectors[present].T
+    assert ceilings[-2, 0] > 2 and -2 < ceilings[-1, 0] < 0
+    high = scores > 0.3
+    assert (ceilings >= scores)[high].mean() > 0.97
+    assert np.median(ceilings - scores) < 1.2 if size == 1 else np.median(ceilings - scores) < 0.2
 
-    def listed(names):
-        book = Codebook(size, 24)
-        book.set(names, vectors[names], present[names])
-        return book.best(asking, count, low, wanted)
 
-    whole = listed(np.arange(size))
-    merged = Best.merged(list(map(listed, np.array_split(rng.permutation(size), 3))), count)
-    np.testing.assert_equal(tuple(merged), tuple(whole))
-    exact = np.where(present & wanted, asking @ vectors.T, -np.inf)
-    for own, least, names, scores, error in zip(exact, low, *whole, strict=True):
-        real = names >= 0
-        assert (np.abs(own[names[real]] - scores[real]) <= error).all()
-        assert list(scores) == sorted(scores, reverse=True)
-        assert np.delete(own, names[real]).max(initial=-np.inf) <= max(least, scores[-1]) + error
+def odd_rows(kind):
+    """Embeddings that the main axes suit badly, or that tie."""
+    rng = np.random.default_rng(0)
+    rows = np.repeat(rng.standard_normal((130, 160)), 20, axis=0)
+    rows += rng.standard_normal(rows.shape) * (kind != "copies")
+    return unit_rows(rng.permutation(np.abs(rows + 1) if kind == "uncentred" else rows))
+
+
+@pytest.mark.parametrize("kind", ["isotropic", "uncentred", "copies"])
+def test_a_large_gallery_finds_its_own_rows_on_any_shards(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(blocks, "CLUSTERED_UP_TO", 2100)
+    rows, found = odd_rows(kind), []
+    for shards in (1, 3):
+        with reid.Gallery.open(tmp_path / str(shards), shards=shards) as gallery:
+            gallery.add(range(2400), rows[:2400])
+            gallery.check()
+            gallery.add(range(2400, 2600), rows[2400:])
+            found.append([gallery.search(rows[::13], ranker=name) for name in ("cosine", "block")])
+            first = gallery.search(rows[::13], 1, "cosine")
+            assert min(answer.hits[0].similarity for answer in first) > 0.9999
+    assert found[0] == found[1]
+    cosines = [[hit.similarity for hit in answer.hits] for answer in found[0][0]]
+    assert np.isclose(cosines, -np.sort(-rows[::13] @ rows.T)[:, :10], atol=1e-5).mean() > 0.99
