@@ -120,11 +120,30 @@ def exhaustive_block(gallery: reid.Gallery, rows: np.ndarray, queries: np.ndarra
     return np.argpartition(-scores, TOP, axis=1)[:, :TOP]
 
 
+def compare(
+    efforts: Iterator[tuple[str, Search]], queries: np.ndarray, truth: np.ndarray, ours: float
+) -> None:
+    """Print a peer's rows; and its greatest effort's, if it falls short."""
+    start, load, wanted = time.perf_counter(), 0.0, [RECALL, min(ours, 0.999)]
+    for name, ask in efforts:
+        ask(queries[:1])
+        load = load or time.perf_counter() - start
+        reached = recall(ask(queries[: len(truth)]), truth)
+        if reached >= min(wanted):
+            row(name, f"{reached:.3f}", load, *(f"{rate:.0f}" for rate in rates(ask, queries)))
+            if not (wanted := [one for one in wanted if one > reached]):
+                return
+    row(name, f"{reached:.3f}", load, *(f"{rate:.0f}" for rate in rates(ask, queries)))
+
+
 @app.command()
 def search(
-    sizes: list[int], peers: str = ",".join(PEERS), seed: int = 7, embeddings: Path | None = None
+    sizes: list[int], peers: str = ",".join(PEERS), seed: int = 11, embeddings: Path | None = None
 ) -> None:
-    """Loading is from an array to the first answer. Peers take the least effort for the recall."""
+    """Loading is from an array to the first answer.
+
+    Peers take the least effort for a recall of 0.99, and then for our `cosine`'s, up to 0.999.
+    """
     for size in sizes:
         rows, queries = np.split(gallery_rows(size + QUERIES, embeddings, seed), [size])
         header(f"{size:,} x {DIM}", "Recall@10", "Load, s", "Batch, q/s", "Singly, q/s")
@@ -146,6 +165,7 @@ def search(
             gallery.add(range(size), rows)
             gallery.search(queries[:1], ranker="cosine")
             load = time.perf_counter() - start
+            recalls = {}
             for ranker in ("cosine", "block"):
                 ask = partial(gallery.search, top=TOP, ranker=ranker)
                 found = [[int(hit.id) for hit in answer.hits] for answer in ask(queries)]
@@ -153,7 +173,8 @@ def search(
                     truth if ranker == "cosine" else exhaustive_block(gallery, rows, queries[:100])
                 )
                 speeds = (f"{rate:.0f}" for rate in rates(ask, queries, whole=True))
-                row(f"reid {ranker}", f"{recall(found, best):.3f}", load, *speeds)
+                recalls[ranker] = recall(found, best)
+                row(f"reid {ranker}", f"{recalls[ranker]:.3f}", load, *speeds)
             times = [
                 measure(partial(gallery.add, [f"q{n}"], [q])) for n, q in enumerate(queries[:30])
             ]
@@ -162,13 +183,7 @@ def search(
             reopened = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         for kind in filter(None, peers.split(",")):
             with tempfile.TemporaryDirectory() as folder:
-                start, load = time.perf_counter(), 0.0
-                for name, ask in PEERS[kind](kind, rows, Path(folder)):  # noqa: B007
-                    ask(queries[:1])
-                    load = load or time.perf_counter() - start
-                    if (reached := recall(ask(queries[:500]), truth)) >= RECALL:
-                        break
-                row(name, f"{reached:.3f}", load, *(f"{rate:.0f}" for rate in rates(ask, queries)))
+                compare(PEERS[kind](kind, rows, Path(folder)), queries, truth, recalls["cosine"])
         print(
             f"\nAdding one image: {1000 * np.median([t.seconds for t in times]):.1f} ms. {reopened}"
         )

@@ -1,7 +1,6 @@
 """Searches over HTTP while a client adds records, and the service's memory by shards."""
 
 import os
-import re
 import shutil
 import tempfile
 import time
@@ -18,7 +17,7 @@ import psutil
 import typer
 
 import reid
-from benchmarks.measure import header, measure, row
+from benchmarks.measure import header, measure, resident, row
 from benchmarks.service import TOKEN
 from benchmarks.synthetic import gallery_rows
 from distributed.serve.launch import serving
@@ -123,8 +122,7 @@ def peaks() -> list[float]:
     for process in psutil.Process().children(recursive=True):
         title = " ".join(process.cmdline())
         for name in (name for name in found if name in title and title.startswith("ray::")):
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            found[name] = max(found[name], int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024e-9)
+            found[name] = max(found[name], resident("VmHWM", process.pid))
     return list(found.values())
 
 

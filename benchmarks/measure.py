@@ -20,8 +20,8 @@ class Measured(NamedTuple):
     added_gigabytes: float  # the same, less what it held before
 
 
-def _resident(field: str) -> float:
-    status = Path("/proc/self/status").read_text()
+def resident(field: str, process: int | str = "self") -> float:
+    status = Path(f"/proc/{process}/status").read_text()
     return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) * 1024 / 1e9
 
 
@@ -29,12 +29,12 @@ def measure(call: Callable[[], Any], repeats: int = 1) -> Measured:
     """The median time of `repeats` calls. Memory is read from /proc, so this needs Linux."""
     ctypes.CDLL("libc.so.6").malloc_trim(0)  # else the call reuses freed pages, and seems free
     Path("/proc/self/clear_refs").write_text("5")
-    before, times = _resident("VmRSS"), []
+    before, times = resident("VmRSS"), []
     for _ in range(repeats):
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
-    peak = _resident("VmHWM")
+    peak = resident("VmHWM")
     return Measured(result, sorted(times)[repeats // 2], peak, peak - before)
 
 

@@ -12,6 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from cluster.approximate import kmeans
+from cluster.axes import close_neighbours
 from cluster.base import (
     AnyRows,
     Floats,
@@ -27,9 +28,7 @@ from cluster.base import (
 )
 from cluster.centres import cluster_sums, mean_cosines
 from cluster.labels import outliers_apart
-from cluster.neighbours import nearest
 from cluster.recurrence import strangers
-from cluster.shortlist import Neighbours
 
 # Partitions alone leave people split. So all pairs are seen once the clusters are few enough.
 _ALL_PAIRS_SHARE, _ALWAYS_ALL_PAIRS = 0.2, 50_000
@@ -120,10 +119,9 @@ def _move_misfits(
     for some in chunks(doubtful, _COMPARED_AT_ONCE):
         misfits, best = rows[some], np.full(len(some), link_cosine)
         for part in slices(len(centroids), _COMPARED_AT_ONCE):
-            found = nearest(misfits, centroids[part], k=1)
-            better = found.cosines[:, 0] >= best
-            cell[some[better]] = part.start + found.indices[better, 0]
-            best[better] = found.cosines[better, 0]
+            found, cosines = close_neighbours(misfits, np.arange(len(some)), centroids[part])
+            better = cosines >= best
+            cell[some[better]], best[better] = part.start + found[better], cosines[better]
     cell = numbered(outliers_apart(cell))
     return cell, cluster_sums(rows, cell)[0]
 
@@ -163,12 +161,6 @@ def _links(sums: Floats, seeking: Mask, link_cosine: float) -> Ints:
     """Find (2, links): the seeking rows whose nearest other is near enough, and that other."""
     if len(sums) < 2 or not seeking.any():
         return np.empty((2, 0), int)
-    rows = normalised(sums)
     seekers = np.flatnonzero(seeking)
-    if 2 * len(seekers) > len(rows):  # symmetry halves the cost of searching them all
-        found = Neighbours._make(column[seekers] for column in nearest(rows, k=2))
-    else:
-        found = nearest(rows[seekers], rows, k=2)
-    first, second = found.indices.T
-    other = np.where(first == seekers, second, first)  # an exact copy may come before the row
-    return np.stack([seekers, other])[:, found.cosines[:, 1] >= link_cosine]
+    other, cosines = close_neighbours(normalised(sums), seekers)
+    return np.stack([seekers, other])[:, cosines >= link_cosine]

@@ -18,6 +18,9 @@ from reid.gallery.records import Answer
 from reid.gallery.shard import UnavailableError
 from reid.ranking.registry import SettingsByRanker
 
+_HEALTH_SECONDS = 0.04
+_SILENT_SECONDS = 5  # after which the keeper counts as down
+
 
 async def answer(service: Service, name: str, arguments: Sequence[Any], options: Any) -> object:
     """Do what a `Relay` asks. A refusal is returned, since Ray would wrap it, and log its text."""
@@ -38,7 +41,7 @@ class Relay:
         self.gallery = cast(Gallery, Gallery)  # its methods are only named here
         self.folder, self.shards, self.options = folder, shards, options
         self.ready, self.records = True, 0
-        self._keeper = keeper
+        self._keeper, self._health = keeper, "ready"
 
     async def call[T](self, method: Callable[..., T], *arguments: object, **options: object) -> T:
         return await self._ask("call", method.__name__, *arguments, **options)
@@ -52,14 +55,22 @@ class Relay:
         return await self._ask("embed", files, modality, thumbnails)
 
     async def health(self) -> str:
-        return await self._ask("health")
+        """If the keeper is slow to reply, say what `watch` last heard."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HEALTH_SECONDS):
+                self._health = await self._ask("health")
+                return self._health
+        if not self.ready:
+            raise UnavailableError("The gallery is not ready, or does not answer.")
+        return self._health
 
     async def watch(self, seconds: float = 1.0) -> None:
         """For ever: keep `ready` and `records` up to date."""
         while True:
             ready = False
-            with suppress(RayError, RayServeException):
-                ready, _, self.records = await self._keeper.status.remote()
+            with suppress(RayError, RayServeException, TimeoutError):
+                async with asyncio.timeout(_SILENT_SECONDS):
+                    ready, _, self.records = await self._keeper.status.remote()
             self.ready = ready
             await asyncio.sleep(seconds)
 

@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.base import Floats, Ints, Mask, matmul, normalised
+from cluster.axes import main_axes
+from cluster.base import Floats, Ints, Mask, normalised
 from reid.gallery.simd import TILE, WIDTH, dot, kernel, weigh_tile
 
 type Levels = NDArray[np.int16]
@@ -29,11 +30,8 @@ class Sketch(NamedTuple):
 
     @classmethod
     def of(cls, sample: Floats, longest: float = 1.0) -> Self:
-        """Find the axes by subspace iteration."""
-        axes = np.random.default_rng(0).standard_normal((sample.shape[1], WIDTH), np.float32)
-        for _ in range(3):
-            axes = np.linalg.qr(matmul(sample.T, matmul(sample, axes))).Q
-        return cls(np.pad(axes.T, ((0, WIDTH - axes.shape[1]), (0, 0))).copy(), longest)
+        axes = main_axes(sample, WIDTH)
+        return cls(np.pad(axes, ((0, WIDTH - len(axes)), (0, 0))).copy(), longest)
 
     def project(self, vectors: Floats) -> Floats:
         main = np.empty((len(vectors), WIDTH), np.float32)

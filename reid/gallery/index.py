@@ -5,6 +5,7 @@ from threading import RLock
 
 import numpy as np
 
+from cluster import axes
 from cluster.base import Floats, Ints, Mask, chunks, directions, matmul, numbered, slices, stride
 from cluster.wccn import SAMPLE, Wccn
 from reid.gallery import binding
@@ -63,7 +64,7 @@ class Index:
 
     def _layout(self) -> Layout:
         rows = self.catalogue.rows()
-        sample = self.stored(rows[:: stride(len(rows), 2 * SAMPLE)])
+        sample = self.stored(rows[:: stride(len(rows), axes.SAMPLE)])
         # A query's cosine with the way in which a row differs from its cell is a matter of chance.
         by_chance = matmul(sample, directions(sample - sample.mean(axis=0)).T)
         np.fill_diagonal(by_chance, 0)

@@ -1,6 +1,7 @@
 """A gallery's rows on its shards: which shard has what, and calls that span them all."""
 
 from collections.abc import Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -35,9 +36,15 @@ class Members:
         ]
         self.on_gpus = all(self.shards("reset", resets))
         rows, cells = (column[wanted[home[cells]]] for column in (rows, cells))
-        for part in slices(len(rows), 1 + _NUMBERS_LOADED_AT_ONCE // self._dim):
-            dealt = self._dealt(home[cells[part]], rows[part], cells[part], read(rows[part]))
-            self.shards("add", [(*own, False) if own else None for own in dealt])
+        parts = slices(len(rows), 1 + _NUMBERS_LOADED_AT_ONCE // self._dim)
+        with ThreadPoolExecutor(1) as adder:  # the shards take in one part while the next is read
+            adding: Future[list[object]] = adder.submit(list)
+            for part in parts:
+                dealt = self._dealt(home[cells[part]], rows[part], cells[part], read(rows[part]))
+                adding.result()
+                unencoded = [(*own, False) if own else None for own in dealt]
+                adding = adder.submit(self.shards, "add", unencoded)
+            adding.result()
         for some in chunks(np.flatnonzero(wanted[home])):
             self.shards("encode", self._dealt(home[some], some))
 

@@ -114,7 +114,7 @@ class Shard:
         reach = self._reach * np.sqrt((1 - np.vecdot(means, means)).clip(0))
         self._of_members.set(cells, means, present, reach)
         self._of_means.set(cells, means, present)
-        codes = encode(means, np.float32(0), torch.int8)
+        codes = encode(means, np.zeros(means.shape[1], np.float32), torch.int8)
         self._cells.means[slots], self._cells.scales[slots] = codes.values, codes.stats[SCALE]
         self._cells.reach[slots] = reach + codes.stats[ERROR] / 4  # ample for a query's share of it
         for slot, cell in zip(slots.tolist(), cells.tolist(), strict=True):

@@ -7,8 +7,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from cluster import axes
 from cluster.base import Floats, Ints, chunks, directions, stride
-from cluster.wccn import SAMPLE, Wccn
+from cluster.wccn import Wccn
 from reid.gallery.cells import Cells
 from reid.gallery.codebook import Sketch
 from reid.gallery.members import Members
@@ -74,7 +75,7 @@ class BlockTables:
     def _new(self, wccn: Wccn, vectors: Floats | None) -> BlockTable:
         sums = self._cells.of_blocks
         used = np.flatnonzero(sums.counts)
-        sample = wccn(directions(sums.sums[used[:: stride(len(used), 2 * SAMPLE)]]))
+        sample = wccn(directions(sums.sums[used[:: stride(len(used), axes.SAMPLE)]]))
         longest = 1 if vectors is None else np.linalg.norm(vectors, axis=1).max(initial=1)
         sketch, empty = Sketch.of(sample, float(longest)), np.zeros(sums.sums.shape, np.float32)
         table = BlockTable(next(self._numbers), wccn, sketch, empty)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import cluster
 from benchmarks.synthetic import synthetic_features
-from cluster import accelerator, neighbours
+from cluster import accelerator, axes, neighbours
 from cluster.base import unit_rows
 from cluster.labels import nearest_rows
 from cluster.shards import one_shard
@@ -105,3 +105,18 @@ def test_the_nearest_and_the_farthest_from_one_pass(monkeypatch, precision, shif
     found, farthest = neighbours.nearest_and_farthest(rows, 5)
     np.testing.assert_array_equal(found.indices, cluster.nearest(rows, k=5).indices)
     np.testing.assert_allclose(farthest, (2 - 2 * rows @ rows.T).max(axis=1), atol=1e-5)
+
+
+@pytest.mark.parametrize("seekers", [slice(0, None), slice(0, None, 7)])
+def test_close_neighbours_are_nearly_always_the_nearest(monkeypatch, seekers):
+    monkeypatch.setattr(axes, "_EXACT_UP_TO", 100)
+    rows = synthetic_features(1600, 512, per_person=20).features
+    rows[1] = rows[0]
+    queries, seekers = rows[:1000], np.arange(1000)[seekers]
+    for gallery, exact in (
+        (None, queries @ queries.T - 9 * np.eye(1000)),
+        (rows[1000:], queries @ rows[1000:].T),
+    ):
+        found, cosines = axes.close_neighbours(queries, seekers, gallery)
+        np.testing.assert_allclose(cosines, exact[seekers, found], atol=1e-5)
+        assert (found == exact[seekers].argmax(axis=1)).mean() > 0.98

@@ -356,6 +356,12 @@ def test_several_ingresses_answer_as_one_gallery(finished, pictures, tmp_path):
             with pytest.raises(InputError, match="dimensions"):
                 client.search([[1, 2]])
         assert httpx.get(f"{url}/healthz", trust_env=False).json() == {"status": "ready"}
+        (keeper,) = (p for p in host.processes() if "LoneKeeper" in " ".join(p.cmdline()))
+        keeper.suspend()
+        deadline = time.monotonic() + 20
+        while httpx.get(f"{url}/healthz", trust_env=False, timeout=3).status_code != 503:
+            assert time.monotonic() < deadline
+        keeper.resume()
         process.send_signal(signal.SIGTERM)
         output, _ = process.communicate(timeout=60)
         assert (process.returncode, host.processes()) == (0, []), output
