@@ -58,11 +58,16 @@ class Hierarchy(NamedTuple):
 
 
 def agglomerate(rows: AnyRows, link_cosine: float) -> Hierarchy:
-    """Sort unit rows into cells and blocks, by links of at least `link_cosine`."""
+    """Sort unit rows into cells and blocks, by links of at least `link_cosine`.
+
+    Cells link by their centroids. Blocks link by the mean cosine of their rows, in proportion to
+    that of typical cells: a sprawling block's centroid is near to everyone who looks alike.
+    """
     few = min(max(_ALWAYS_ALL_PAIRS, round(_ALL_PAIRS_SHARE * len(rows))), lazy.HELD_UP_TO)
     cell, sums = _rounds(rows, link_cosine, _CELL_ROWS, few)
     cell, sums = _move_misfits(rows, cell, sums, link_cosine)
-    block, _ = _rounds(sums, link_cosine, len(sums), few)
+    lengths = sum(np.linalg.norm(sums[part], axis=1).sum() for part in slices(len(sums), lazy.PART))
+    block, _ = _rounds(sums, link_cosine, len(sums), few, np.bincount(cell) * lengths / len(rows))
     return Hierarchy(cell, block, link_cosine)
 
 
@@ -126,10 +131,16 @@ def _move_misfits(
     return cell, cluster_sums(rows, cell)[0]
 
 
-def _rounds(sums: AnyRows, link_cosine: float, full: int, few: int) -> tuple[Ints, AnyRows]:
+def _rounds(
+    sums: AnyRows, link_cosine: float, full: int, few: int, usual: Floats | None = None
+) -> tuple[Ints, AnyRows]:
     """Link clusters of fewer than `full` rows. Returns each row's cluster, and their sums.
 
     A round compares all pairs if there are no more than `few` clusters.
+
+    Args:
+        usual: The length of each sum, if it were as tight as a typical cell. Cosines are then
+            taken between sums divided by these, instead of by their own lengths.
     """
     label = np.arange(len(sums))
     changed = np.ones(len(sums), bool)  # once all pairs were seen, only changed clusters seek
@@ -137,13 +148,14 @@ def _rounds(sums: AnyRows, link_cosine: float, full: int, few: int) -> tuple[Int
         count = len(sums)
         seeking = changed & (np.bincount(label) < full)
         parts = _partition(sums, few, seed=turn)
-        links = np.hstack([p[_links(sums[p], seeking[p], link_cosine)] for p in parts])
+        links = np.hstack([_links(sums, part, seeking, link_cosine, usual) for part in parts])
         if not links.size:
             break
         graph = coo_array((np.ones(links.shape[1]), tuple(links)), (count, count))
         _, joined = connected_components(graph, directed=False)
         label = joined[label]
         sums, sizes = cluster_sums(sums, joined)
+        usual = None if usual is None else np.bincount(joined, usual).astype(np.float32)
         changed = (sizes > 1) | (len(parts) > 1)
         if len(sums) > (1 - _MIN_GAIN) * count:
             break
@@ -157,10 +169,15 @@ def _partition(rows: AnyRows, few: int, seed: int) -> list[Ints]:
     return np.split(np.argsort(part, kind="stable"), np.bincount(part).cumsum()[:-1])
 
 
-def _links(sums: Floats, seeking: Mask, link_cosine: float) -> Ints:
-    """Find (2, links): the seeking rows whose nearest other is near enough, and that other."""
-    if len(sums) < 2 or not seeking.any():
+def _links(
+    sums: AnyRows, part: Ints, seeking: Mask, link_cosine: float, usual: Floats | None
+) -> Ints:
+    """Find (2, links) in a part: the seeking sums whose nearest is near enough, and that one."""
+    seekers = np.flatnonzero(seeking[part])
+    if len(part) < 2 or not len(seekers):
         return np.empty((2, 0), int)
-    seekers = np.flatnonzero(seeking)
-    other, cosines = close_neighbours(normalised(sums), seekers)
-    return np.stack([seekers, other])[:, cosines >= link_cosine]
+    own = sums[part]
+    tightness = np.ones(len(part)) if usual is None else np.sqrt(np.vecdot(own, own)) / usual[part]
+    other, cosines = close_neighbours(normalised(own), seekers)
+    is_near = cosines * tightness[seekers] * tightness[other] >= link_cosine
+    return part[np.stack([seekers, other])[:, is_near]]

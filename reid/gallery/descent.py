@@ -136,7 +136,10 @@ def by_block(
             needed = (found.claims[at, 0] - share * most) / BLOCK_SHARE - _ROUNDING
             if high * walk.level < needed:
                 break
-            for slot in walk.band[: _band(walk, at, high, needed)]:
+            count = _band(walk, at, high, needed)
+            for place in range(count):
+                slot, later = walk.band[place], walk.band[min(place + 1, count - 1)]
+                prefetch(blocks.vectors[later].ctypes.data, 4 * queries.shape[1])
                 score = dot(reasoning.expanded[at], blocks.vectors[slot])
                 claim = min(score, walk.ceilings[at, slot] * walk.level)
                 blend = share, BLOCK_SHARE * claim, BLOCK_SHARE * score

@@ -15,6 +15,7 @@ from sklearn.metrics import adjusted_rand_score, silhouette_score
 import cluster
 from benchmarks.synthetic import synthetic_features
 from cluster import approximate, labels
+from cluster.agglomerate import agglomerate
 from cluster.base import split, unit_rows
 from cluster.jaccard import jaccard_graph
 from cluster.linkage import average_linkage
@@ -170,3 +171,20 @@ print(len(compiled.buffer), torch.get_num_threads())
 """
     runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
     assert runs[1].split() == ["0", "1"]  # and Numba has left the thread count alone
+
+
+def test_a_sprawling_block_does_not_swallow_look_alikes():
+    """The two people's centroids are near enough to link, though their images are not."""
+    rng = np.random.default_rng(0)
+    look = rng.standard_normal(256)
+    twins = np.repeat(look + 0.75 * rng.standard_normal((2, 256)), 40, axis=0)
+    others = np.repeat(rng.standard_normal((4, 256)), 200, axis=0)
+    rows = np.vstack(
+        [
+            twins + 0.9 * rng.standard_normal(twins.shape),
+            others + 0.1 * rng.standard_normal(others.shape),
+        ]
+    )
+    cell, block, _ = agglomerate(unit_rows(rows), 0.55)
+    assert not set(block[cell[:40]]) & set(block[cell[40:80]])
+    assert len(set(block[cell[:80]])) == 2
