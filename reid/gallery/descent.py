@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cluster.base import Floats, Ints
+from cluster.base import Floats, Ints, Mask
 from reid.gallery.codebook import ABSENT, Levels
 from reid.gallery.simd import dot, dot_stored, kernel, prefetch, read_int64
 from reid.ranking.block import BLOCK_SHARE
@@ -83,7 +83,10 @@ class Walk(NamedTuple):
     band: Ints
 
     @classmethod
-    def of(cls, ceilings: Levels, level: float) -> "Walk":
+    def of(cls, ceilings: Levels, level: float, barred: Mask | None = None) -> "Walk":
+        """The `barred` slots are never visited."""
+        if barred is not None:
+            np.copyto(ceilings, np.int16(ABSENT), where=barred)
         span = ceilings.shape[1]
         return cls(ceilings, level, np.empty(span // _LANE, np.int16), np.empty(span, np.int64))
 

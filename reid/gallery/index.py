@@ -65,10 +65,7 @@ class Index:
     def _layout(self) -> Layout:
         rows = self.catalogue.rows()
         sample = self.stored(rows[:: stride(len(rows), axes.SAMPLE)])
-        # A query's cosine with the way in which a row differs from its cell is a matter of chance.
-        by_chance = matmul(sample, directions(sample - sample.mean(axis=0)).T)
-        np.fill_diagonal(by_chance, 0)
-        reach = _DEVIATIONS * float(np.sqrt(np.mean(by_chance**2)))
+        reach = _DEVIATIONS * _chance_cosine(sample)
         return Layout(Sketch.of(sample), reach, 4 * self.dim * len(rows) > FLOAT16_ABOVE_BYTES)
 
     def repair(self) -> None:
@@ -234,3 +231,16 @@ class Index:
 
     def _embeddings(self, rows: Ints) -> Floats:
         return self.store.embeddings(rows) if len(rows) else np.empty((0, self.dim), np.float32)
+
+
+def _chance_cosine(sample: Floats) -> float:
+    """Estimate the deviation of a query's cosine with the way in which a row differs from others.
+
+    A gallery may grow far beyond this sample, so one of few rows, or of copies, gives a high value.
+    """
+    if len(sample) < 2:
+        return 1.0
+    apart = directions(sample - sample.mean(axis=0))
+    cosines = matmul(apart, apart.T)
+    np.fill_diagonal(cosines, 0)
+    return max(float(np.sqrt(np.mean(cosines**2))), len(sample) ** -0.5)

@@ -176,17 +176,14 @@ class Shard:
         _lists, cells = self._pinned(exact)
         codes = self._of_members
         barred = allowed and ~allowed.cells[codes.names[: codes.span]]
+        rows = allowed.rows if allowed else _ALL
 
         def find(some: slice, found: Claims) -> None:
             ceilings = codes.ceilings(queries[some])
             if exact:
                 ceilings[ceilings > ABSENT] = HIGHEST
-            if barred is not None:
-                np.putmask(ceilings, np.broadcast_to(barred, ceilings.shape), ABSENT)
-            rows = allowed.rows if allowed else _ALL
-            descent.by_cosine(
-                queries[some], Walk.of(ceilings, codes.sketch.level), cells, rows, found
-            )
+            walk = Walk.of(ceilings, codes.sketch.level, barred)
+            descent.by_cosine(queries[some], walk, cells, rows, found)
 
         return _in_parts(find, len(queries), top, _QUERIES_AT_ONCE)
 
@@ -206,12 +203,8 @@ class Shard:
 
         def find(some: slice, found: Claims) -> None:
             part = Reasoning._make(column[some] for column in reasoning)
-            ceilings = own.ceilings(part.expanded, exact)
-            if barred is not None:
-                np.putmask(ceilings, np.broadcast_to(barred, ceilings.shape), ABSENT)
-            descent.by_block(
-                queries[some], Walk.of(ceilings, own.level), cells, rows, blocks, part, found
-            )
+            walk = Walk.of(own.ceilings(part.expanded, exact), own.level, barred)
+            descent.by_block(queries[some], walk, cells, rows, blocks, part, found)
 
         return _in_parts(find, len(queries), top, _EXACT_AT_ONCE if exact else _QUERIES_AT_ONCE)
 

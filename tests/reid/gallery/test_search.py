@@ -284,3 +284,20 @@ def test_a_large_gallery_finds_its_own_rows_on_any_shards(tmp_path, monkeypatch,
     assert found[0] == found[1]
     cosines = [[hit.similarity for hit in answer.hits] for answer in found[0][0]]
     assert np.isclose(cosines, -np.sort(-rows[::13] @ rows.T)[:, :10], atol=1e-5).mean() > 0.99
+
+
+@pytest.mark.parametrize("copies", [1, 300])
+def test_a_served_gallery_keeps_its_recall_as_it_outgrows_its_first_rows(
+    tmp_path, monkeypatch, copies
+):
+    monkeypatch.setattr(blocks, "CLUSTERED_UP_TO", 2100)
+    rows = synthetic_features(2700, 128, per_person=20).features
+    rows[:copies] = unit_rows(rows[0] + 0.01 * rows[:copies])
+    with reid.Gallery.open(tmp_path, in_background=True) as gallery:
+        gallery.add(range(copies), rows[:copies])
+        gallery.check()
+        gallery._state.index.cells.link_cosine = gallery._state.settings.least = 0.45
+        gallery.add(range(copies, 2600), rows[copies:2600])
+        found = numbers(gallery.search(rows[2600:], ranker="cosine"))
+    truth = reid.rank(rows[2600:], rows[:2600], top=10)[0]
+    assert (found[:, :, None] == truth[:, None]).any(axis=2).mean() >= 0.99
