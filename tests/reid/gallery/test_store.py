@@ -237,7 +237,12 @@ def kill_writers(folder):
         os.close(acknowledge)
         with os.fdopen(heard) as lines:
             said = [lines.readline()]
-            while said[-1] and (set(said) == {"swap\n"} or (turn % 2 and said[-1] != "swap\n")):
+            swaps = 2 * (turn % 20 == 19)  # so that some are finished, however busy the machine
+            while said[-1] and (
+                set(said) == {"swap\n"}
+                or (turn % 2 and said[-1] != "swap\n")
+                or said.count("swap\n") < swaps
+            ):
                 said.append(lines.readline())
             time.sleep(rng.uniform(0, 0.02))
             os.kill(writer, signal.SIGKILL)
