@@ -21,6 +21,7 @@ type Where = Mapping[str, object]
 means the whole of that day."""
 
 _FILTERS = (*(fact.name for fact in FACTS if fact.filters), "since", "until")
+_LASTING_CODES = {"modality", "person_id", "likely"}  # others hold on to these
 
 
 class _Vocabulary:
@@ -119,6 +120,19 @@ class Catalogue:
             del self.row_of[name]
         self.live[rows] = False
         self._columns["id"][rows] = None
+
+    def renumber(self, former: Ints) -> None:
+        """Keep only the rows with these `former` numbers, in this order; and only their texts."""
+        self.version += 1
+        self.size = len(former)
+        self._columns = columns = {name: column[former] for name, column in self._columns.items()}
+        rows = self.rows()
+        self.row_of = dict(zip(columns["id"][rows], rows.tolist(), strict=True))
+        self._vocabularies = self._vocabularies.copy()
+        for name in self._vocabularies.keys() - _LASTING_CODES:
+            is_used = np.bincount(np.append(columns[name], 0)) > 0
+            self._vocabularies[name] = _Vocabulary(self.decoded(name, np.flatnonzero(is_used)))
+            columns[name] = (is_used.cumsum(dtype=np.int32) - 1)[columns[name]]
 
     def rows(self) -> Ints:
         return np.flatnonzero(self.live)

@@ -16,6 +16,7 @@ from reid.gallery.arrivals import Added, admitted
 from reid.gallery.asking import Asking
 from reid.gallery.batch import Batch, Ids, checked_ids
 from reid.gallery.catalogue import Where
+from reid.gallery.compaction import compact_if_due
 from reid.gallery.disk import require_room
 from reid.gallery.evidence import PEOPLE
 from reid.gallery.own_model import Maker
@@ -56,8 +57,8 @@ class Gallery(Asking, Watching):
         """Open a gallery's folder.
 
         Args:
-            in_background: If True, searches never wait for regrouping. Call `regroup_if_due` now
-                and then, from a thread of its own.
+            in_background: If True, searches never wait for regrouping or compaction. Call
+                `regroup_if_due` now and then, from a thread of its own.
         """
         folder = Path(directory).expanduser().absolute()
         if not (folder / FILE).exists():
@@ -170,8 +171,13 @@ class Gallery(Asking, Watching):
         self._model.delete_others()
 
     def regroup_if_due(self, grouper: background.Grouper = background.group_stored) -> bool:
-        """Regroup stale blocks, while other threads search and write. Says whether it did."""
-        return background.regroup_if_due(self._state, grouper)
+        """Regroup stale blocks, and say whether it did. It also frees erased records' room.
+
+        Other threads search and write meanwhile.
+        """
+        regrouped = background.regroup_if_due(self._state, grouper)
+        compact_if_due(self._state)
+        return regrouped
 
     def records(self, ids: Ids | None = None, where: Where | None = None) -> list[Record]:
         """Those of `ids` that are here, or all; in the order in which they were written."""

@@ -86,6 +86,10 @@ class Index:
         return (self.cells.capacity - len(self.cells.block)) // 2
 
     @property
+    def is_filling_up(self) -> bool:
+        return len(self.cells.block) > 0.75 * self.cells.capacity
+
+    @property
     def links(self) -> list[Links]:
         """Those that searches have lately used."""
         return self._tables.links
@@ -187,6 +191,11 @@ class Index:
         self._forget_derived(rows)
         for part in chunks(rows[self.catalogue.cell[rows] >= 0]):
             self.cells.update(*self.members.remove(part, self.catalogue.cell[part]), -1)
+
+    def renumber(self, former: Ints) -> None:
+        """Follow `Catalogue.renumber`."""
+        self.prepared.clear()
+        self.members.shards("renumber", [(former,)] * len(self.members.shards))
 
     def _forget_derived(self, rows: Ints) -> None:
         self.prepared.clear()

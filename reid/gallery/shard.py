@@ -162,6 +162,16 @@ class Shard:
         self.encode(np.unique(cells))
         return cells, embeddings
 
+    def renumber(self, former: Ints) -> None:
+        """Give each row its place among the `former` numbers, which ascend, as its new one."""
+        self.check()
+        new = np.zeros(former.max(initial=0) + 1, np.int64)
+        new[former] = np.arange(len(former))
+        for cell in self._of_means.names[self._sums.counts > 0].tolist():
+            rows = self._list(cell)[0]
+            rows[:] = new[rows]
+        self._flat = None
+
     def nearest_cells(self, queries: Floats, top: int) -> Claims:
         self.check()
         codes, cells = self._of_means, self._cells

@@ -56,7 +56,7 @@ class State:
     """The store, its catalogue and its index. Use them only within `reading` or `writing`.
 
     Attributes:
-        in_background: Whether searches go on with stale blocks, which someone else replaces.
+        in_background: Whether regrouping and compaction are left to another thread.
         generation: Rises whenever the rows may have been numbered or grouped anew.
     """
 
@@ -117,10 +117,14 @@ class State:
                     raise
                 if changed := {k: v for k, v in vars(self.settings).items() if before[k] != v}:
                     self.store.set(changed)
-            live = len(self.catalogue.row_of)
-            if self.catalogue.size - live > max(live, _FEWEST_TO_COMPACT):
+            if self.is_mostly_erased and not self.in_background:
                 with suppress(StoreError), self._transaction(write=True):  # it can wait for room
                     self.rewrite(lambda batch: batch)
+
+    @property
+    def is_mostly_erased(self) -> bool:
+        live = len(self.catalogue.row_of)
+        return self.catalogue.size - live > max(live, _FEWEST_TO_COMPACT)
 
     def change(self, gone: Ints, batch: Batch | None, cells: Ints | None = None) -> None:
         """Erase some rows and add a batch; to `cells`, if they are only being renamed."""
@@ -132,6 +136,8 @@ class State:
             settings.changes += added + len(gone)
             size = len(catalogue.row_of) + added - len(gone)
             settings.stale |= regrouping.is_due(settings.grouped, settings.changes, size)
+            # An index that ran out of room would be loaded anew, and searches would wait for that.
+            settings.stale |= bool(self.in_background and self.index and self.index.is_filling_up)
         if self._lacks_blocks():
             self.index = None
         elif batch and (not self.index or self.index.room < added):
@@ -186,6 +192,16 @@ class State:
         self._touched = True
         self.store.rewrite(rows, self.catalogue.cell[rows], change)
         self._load_catalogue()
+
+    def take_copies(self) -> None:
+        """Go over to the store's finished copies. All rows must be placed."""
+        self._touched = True
+        self.generation += 1
+        moved = self.store.copies.moved()
+        self.catalogue.renumber(moved)
+        self.store.take_copies(self.catalogue.cell)
+        if self.index:
+            self.index.renumber(moved)
 
     def _is_ready(self, indexed: bool) -> bool:
         has_index = not self.index.damaged if self.index else not self.catalogue.row_of

@@ -25,8 +25,11 @@ import pyarrow.compute as pc
 from cluster.base import Floats, InputError, Ints, chunks, require
 from reid.data.names import plain_name
 from reid.data.schema import FACTS, MODALITIES, NAME
-from reid.gallery.batch import COLUMNS, NOTES, Batch
+from reid.gallery import sql
+from reid.gallery.batch import COLUMNS, Batch
 from reid.gallery.census import new_id
+from reid.gallery.copies import Copies
+from reid.gallery.sql import CHOSEN, TABLES
 from reid.settings import Values
 
 FORMAT = 2
@@ -34,22 +37,9 @@ FILE = "gallery.sqlite"
 WAIT_SECONDS = 60.0
 _CHUNK = 8192
 _JOINED = 1024
-# A row's cell is in `grouping` if it was there at the last regrouping, and is otherwise its `node`.
-# All tables but the first are personal.
-_TABLES = {
-    "records": {
-        **{fact.name: fact.kind.sql for fact in FACTS if not fact.personal},
-        **{"added": "REAL", "node": "INTEGER"},
-        **{name: "TEXT" if kind == pa.string() else "REAL" for name, kind in NOTES.items()},
-    },
-    "texts": {"id": "TEXT", **{fact.name: fact.kind.sql for fact in FACTS if fact.personal}},
-    "embeddings": {"data": "BLOB"},
-    "thumbnails": {"data": "BLOB"},
-}
 _LISTED = pa.schema([column for column in COLUMNS if column.name != "thumbnail"])
 _NAMES = {fact.name for fact in FACTS if fact.kind.sql == NAME.sql}
 _PRAGMAS = "page_size=16384", "secure_delete=ON", "synchronous=EXTRA", "temp_store=MEMORY"
-_CHOSEN = "(SELECT value AS row FROM json_each(?))"
 
 
 class StoreError(OSError):
@@ -133,21 +123,17 @@ class Store:
         modality = pc.index_in(batch.table["modality"], pa.array(MODALITIES))
         columns = batch.columns | {"modality": modality.to_pylist(), "node": cells.tolist()}
         for table in ("records", "texts"):
-            self._insert(table, zip(rows, *(columns[name] for name in _TABLES[table]), strict=True))
+            self._insert(table, zip(rows, *(columns[name] for name in TABLES[table]), strict=True))
         self._insert("embeddings", zip(rows, batch.embeddings, strict=True))
         thumbnails = zip(rows, columns["thumbnail"], strict=True)
         self._insert("thumbnails", ((row, data) for row, data in thumbnails if data))
 
     def erase(self, rows: Ints) -> None:
-        chosen = [json.dumps(rows.tolist())]
-        for table in _TABLES.keys() - {"records"}:
-            for column in _TABLES[table]:
-                query = f"SELECT row FROM {_CHOSEN} JOIN {table} USING (row) WHERE {column} NOTNULL"
-                for (row,) in self._db.execute(query, chosen).fetchall():
-                    with self._db.blobopen(table, column, row) as content:
-                        content.write(bytes(len(content)))
-        self._db.execute(f"DELETE FROM records WHERE row IN {_CHOSEN}", chosen)
-        self._db.execute(f"INSERT INTO log (row) SELECT row FROM {_CHOSEN}", chosen)
+        sql.overwrite(self._db, rows)
+        self.copies.erase(rows)
+        self._db.execute(
+            f"INSERT INTO log (row) SELECT row FROM {CHOSEN}", [json.dumps(rows.tolist())]
+        )
 
     def listing(self, start: int = 0) -> Iterator[tuple[Ints, Ints, pa.Table]]:
         """Yield the live rows in chunks, with their cells and their `COLUMNS` but the thumbnail."""
@@ -171,7 +157,7 @@ class Store:
         """
         query = (
             "SELECT count(data), CAST(group_concat(data, '') AS BLOB) "
-            f"FROM {_CHOSEN} LEFT JOIN embeddings USING (row)"
+            f"FROM {CHOSEN} LEFT JOIN embeddings USING (row)"
         )
         parts = []
         for part in chunks(rows, _JOINED):
@@ -186,7 +172,7 @@ class Store:
         return self._one("SELECT max(data) FROM thumbnails WHERE row = ?", row)
 
     def read(self, rows: Ints, prefix: str = "") -> Batch:
-        tables = " USING (row) LEFT JOIN ".join(f"{prefix}{name} AS {name}" for name in _TABLES)
+        tables = " USING (row) LEFT JOIN ".join(f"{prefix}{name} AS {name}" for name in TABLES)
         names = ", ".join("thumbnails.data" if n == "thumbnail" else n for n in COLUMNS.names)
         blobs, *columns = zip(*self._select(f"embeddings.data, {names}", tables, rows), strict=True)
         return Batch(_as_table(columns, COLUMNS), _matrix(blobs, len(rows)))
@@ -206,29 +192,42 @@ class Store:
         self._db.executemany("UPDATE records SET node = ? WHERE row = ?", pairs)
 
     def set_hierarchy(self, cells: Ints, blocks: Ints) -> None:
-        """Store the cell of every row so far, as one value, and each cell's block."""
-        self._start_afresh()
+        """Store the cell of every row so far, and each cell's block."""
         self._db.execute("DELETE FROM nodes")
         self.set_blocks(np.arange(len(blocks)), blocks)
-        self._db.execute(
-            "INSERT INTO grouping VALUES (?)", [cells[: self.next_row()].astype("<i4")]
-        )
+        self._set_grouping(cells)
 
     def rewrite(self, rows: Ints, cells: Ints, change: Callable[[Batch], Batch]) -> None:
         """Copy these rows into new tables, which frees the room that erased ones took."""
         self._start_afresh()
-        for name in _TABLES:
-            self._db.execute(f"ALTER TABLE {name} RENAME TO old_{name}")
-        self._create_tables()
+        self.copies.drop()
+        sql.rename_tables(self._db, "", "old_")
+        sql.create_tables(self._db)
         for part, own in zip(chunks(rows), chunks(cells), strict=True):
             self.append(change(self.read(part, "old_")), own)
-        for name in _TABLES:
-            self._db.execute(f"DROP TABLE old_{name}")
+        sql.drop_tables(self._db, "old_")
+
+    @property
+    def copies(self) -> Copies:
+        return Copies(self._db)
+
+    def is_being_compacted(self) -> bool:
+        return bool(self._one("SELECT count(*) FROM sqlite_schema WHERE name = 'moved'"))
+
+    def take_copies(self, cells: Ints) -> None:
+        """Go over to the `copies`, whose rows have these cells."""
+        self.copies.swap()
+        self._set_grouping(cells)
+
+    def _set_grouping(self, cells: Ints) -> None:
+        self._start_afresh()
+        packed = cells[: self.next_row()].astype("<i4").tobytes()
+        self._db.execute("INSERT INTO grouping VALUES (?)", [packed])
 
     def _create(self) -> None:
         with self.transaction(write=True):
             if not self._one("PRAGMA user_version"):  # another process may have been first
-                self._create_tables()
+                sql.create_tables(self._db)
                 self._db.execute("CREATE TABLE nodes (node INTEGER PRIMARY KEY, block INTEGER)")
                 self._db.execute("CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT)")
                 self._db.execute("PRAGMA user_version=1")
@@ -249,10 +248,9 @@ class Store:
             ):
                 self._db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
             missing = self._missing_columns()
+            self.copies.drop()  # they would lack those columns
             for table, column in missing:  # this moves no row
-                self._db.execute(
-                    f"ALTER TABLE {table} ADD COLUMN {column} {_TABLES[table][column]}"
-                )
+                self._db.execute(f"ALTER TABLE {table} ADD COLUMN {column} {TABLES[table][column]}")
             if ("records", "person_id") in missing:
                 self._identify_people()
             self._db.execute(f"PRAGMA user_version={FORMAT}")
@@ -272,24 +270,19 @@ class Store:
         self._db.execute("DELETE FROM log")
         self._db.execute("INSERT INTO log (row) VALUES (NULL)")
 
-    def _create_tables(self) -> None:
-        for table, columns in _TABLES.items():
-            listed = ", ".join(f"{name} {kind}" for name, kind in columns.items())
-            self._db.execute(f"CREATE TABLE {table} (row INTEGER PRIMARY KEY, {listed})")
-
     def _missing_columns(self) -> list[tuple[str, str]]:
         query = "SELECT count(*) FROM pragma_table_info(?) WHERE name = ?"
-        wanted = [(table, column) for table in _TABLES for column in _TABLES[table]]
+        wanted = [(table, column) for table in TABLES for column in TABLES[table]]
         return [pair for pair in wanted if not self._one(query, *pair)]
 
     def _insert(self, table: str, rows: Iterable[Sequence[object]]) -> None:
-        names = ["row", *_TABLES[table]]
+        names = ["row", *TABLES[table]]
         marks = ", ".join("?" * len(names))
         self._db.executemany(f"INSERT INTO {table} ({', '.join(names)}) VALUES ({marks})", rows)
 
     def _select(self, columns: str, tables: str, rows: Ints) -> list[Any]:
         """A row of the result for each of `rows`, in their order."""
-        query = f"SELECT {columns} FROM {_CHOSEN} LEFT JOIN {tables} USING (row)"
+        query = f"SELECT {columns} FROM {CHOSEN} LEFT JOIN {tables} USING (row)"
         with self._selecting:
             return self._db.execute(query, [json.dumps(rows.tolist())]).fetchall()
 
