@@ -1,4 +1,4 @@
-"""Searches over HTTP while a client adds records, and the service's memory by shards."""
+"""Searches over HTTP while the gallery changes, and the service's memory by shards."""
 
 import os
 import shutil
@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import cycle, takewhile
 from pathlib import Path
 from threading import Event
@@ -21,7 +22,7 @@ from benchmarks.measure import header, measure, resident, row
 from benchmarks.service import TOKEN
 from benchmarks.synthetic import gallery_rows
 from distributed.serve.launch import serving
-from reid.gallery.store import Store
+from reid.gallery.store import FILE, Store
 
 app = typer.Typer(help=__doc__)
 
@@ -114,6 +115,41 @@ def writes(
                 spread = *np.percentile(times, [50, 99, 100]), np.percentile(health, 99)
                 counts = f"{size:,}", written.result, written.seconds, len(times)
                 row(*counts, *spread, tails[-1] / tails[0], max(peaks()))
+
+
+@app.command()
+def upkeep(size: int, rest: float = 0.2) -> None:
+    """Searches through a compaction, with 55% of the records erased; and through a large add."""
+    header("While", "Seconds", "Searches", "p50, ms", "p99", "Worst", "File, GB")
+    with filled(size, None) as (folder, queries, arriving):
+        with reid.Gallery.open(folder, in_background=True) as gallery:
+            with gallery._state.writing():
+                gallery._state.settings.changes = 0
+            gallery.erase(range(size * 55 // 100))
+        with (
+            serving(folder, port=0) as url,
+            reid.Client(url, TOKEN) as client,
+            closing(Store(folder)) as store,
+            ThreadPoolExecutor(1) as pool,
+        ):
+
+            def compacted() -> None:
+                while store.next_row() == size or store.is_being_compacted():
+                    time.sleep(1)
+
+            many = range(size, size + 10 * SPARE), arriving.repeat(10, axis=0)
+            for name, work in (
+                ("Compacting", compacted),
+                ("Idle", partial(time.sleep, 30)),
+                (f"Adding {10 * SPARE:,} in one request", partial(client.add, *many)),
+            ):
+                load = pool.submit(loaded, url, queries, stop := Event(), rest)
+                try:
+                    seconds = measure(work).seconds
+                finally:
+                    stop.set()
+                times, stored = load.result()[0], (folder / FILE).stat().st_size / 1e9
+                row(name, seconds, len(times), *np.percentile(times, [50, 99, 100]), stored)
 
 
 def peaks() -> list[float]:
