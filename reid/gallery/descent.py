@@ -92,16 +92,21 @@ class Walk(NamedTuple):
 
 
 @kernel
-def nearest_cells(queries: Floats, walk: Walk, lists: Lists, names: Ints, found: Claims) -> None:
-    """Find the cells whose means score best. Their `names` stand for rows."""
+def nearest_cells(
+    queries: Floats, walk: Walk, lists: Lists, names: Ints, floor: float, found: Claims
+) -> None:
+    """Find the cells whose means score best, from `floor` up. Their `names` stand for rows."""
     for at in range(len(queries)):
-        for high in range(_start(walk, found, at, -np.inf), ABSENT, -_BAND):
+        for high in range(_start(walk, found, at, floor), ABSENT, -_BAND):
             if high * walk.level < found.claims[at, 0]:
                 break
-            for slot in walk.band[: _band(walk, at, high, found.claims[at, 0])]:
+            count = _band(walk, at, high, found.claims[at, 0])
+            for place in range(count):
+                slot = _next_cell(walk, lists, place, count)
                 mean = dot(queries[at], lists.means[slot]) * lists.scales[slot]
                 claim = min(mean, walk.ceilings[at, slot] * walk.level)
-                _offer(found, at, claim, names[slot], mean, mean)
+                if claim >= found.claims[at, 0]:
+                    _offer(found, at, claim, names[slot], mean, mean)
 
 
 @kernel
@@ -114,8 +119,7 @@ def by_cosine(queries: Floats, walk: Walk, lists: Lists, allowed: Bits, found: C
                 break
             count = _band(walk, at, high, found.claims[at, 0])
             for place in range(count):
-                slot, later = walk.band[place], walk.band[min(place + _AHEAD, count - 1)]
-                prefetch(lists.means[later].ctypes.data, queries.shape[1])
+                slot = _next_cell(walk, lists, place, count)
                 ceiling = walk.ceilings[at, slot] * walk.level
                 if ceiling >= found.claims[at, 0]:
                     _scan(found, at, queries[at], lists, slot, allowed, none, ceiling, _ALONE)
@@ -149,6 +153,14 @@ def by_block(
                 for cell in blocks.cells[blocks.starts[slot] : blocks.starts[slot + 1]]:
                     if blend[1] + share * most >= found.claims[at, 0]:
                         _scan(found, at, queries[at], lists, cell, allowed, known, most, blend)
+
+
+@kernel
+def _next_cell(walk: Walk, lists: Lists, place: int, count: int) -> int:
+    """Return a slot of the band, and send for the mean of a later one."""
+    later = walk.band[min(place + _AHEAD, count - 1)]
+    prefetch(lists.means[later].ctypes.data, lists.means.shape[1])
+    return walk.band[place]
 
 
 @kernel

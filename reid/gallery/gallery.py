@@ -114,13 +114,14 @@ class Gallery(Asking, Watching):
         """
         batch = Batch.checked(ids, embeddings, {"modality": modality, "people": people, **facts})
         require_room(self.folder, batch.embeddings.nbytes + batch.table.nbytes)
-        state = self._state
+        state, generation, nearest = self._state, None, None
+        if replace:
+            result = Added(list(batch.ids))
+            batch = batch.last_of_each_id()
+            generation, nearest = state.foresee(batch.embeddings)
         with state.writing():
             self._model.check(batch.embeddings, model)
-            if replace:
-                result = Added(list(batch.ids))
-                batch = batch.last_of_each_id()
-            else:
+            if not replace:
                 batch, result = admitted(state, batch)
             gone = state.catalogue.find(batch.ids)
             if result.ids:
@@ -129,7 +130,8 @@ class Gallery(Asking, Watching):
                 state.settings.dim = batch.embeddings.shape[1]
                 stamps = np.fmin(batch.table["added"], state.catalogue.first_added(batch.ids))
                 batch = state.catalogue.census().identified(batch.with_column("added", stamps))
-                state.change(gone, self._with_events(batch, gone))
+                batch = self._with_events(batch, gone)
+                state.change(gone, batch, nearest if generation == state.generation else None)
         return result._replace(replaced=len(gone))
 
     def erase(self, ids: Ids) -> int:

@@ -12,6 +12,7 @@ from reid.gallery import binding
 from reid.gallery.catalogue import Catalogue
 from reid.gallery.cells import Cells
 from reid.gallery.codebook import Sketch
+from reid.gallery.descent import Claims
 from reid.gallery.members import Members
 from reid.gallery.shard import Layout, ShardSet, UnavailableError
 from reid.gallery.store import Store
@@ -21,7 +22,7 @@ from reid.ranking.inputs import Candidates, Scorer
 from reid.ranking.registry import RankerSettings
 
 FLOAT16_ABOVE_BYTES = 1 << 29
-_PLACED_AT_ONCE = 512
+PLACED_AT_ONCE = 512
 _CANDIDATE_CELLS = 6
 _DEVIATIONS = 3  # a cell is scanned if a member this far above its mean would be a hit
 
@@ -145,25 +146,33 @@ class Index:
         rows = rows[np.argsort(place[self.blocks_of(rows)], kind="stable")]
         return np.split(rows, sizes[chosen].cumsum())[:-1]
 
-    def place(self, rows: Ints, embeddings: Floats, cells: Ints | None = None) -> Ints:
-        """Take in the catalogue's unplaced rows: into `cells` if they had some, else where they fit
-        best; but always as `binding` demands. Returns the cells whose block is new or changed."""
-        if cells is not None:
-            return self._place(rows, embeddings, cells)
-        parts = slices(len(rows), _PLACED_AT_ONCE)
-        return np.concatenate([self._place(rows[part], embeddings[part], None) for part in parts])
+    def nearest_cells(self, embeddings: Floats) -> Claims:
+        """A block that a row could join has a cell at least half as near as that takes."""
+        floor = float(min(self.cells.link_cosine, self.cells.link_cosine / 2))
+        return self.members.best("nearest_cells", embeddings, _CANDIDATE_CELLS, floor)
 
-    def _place(self, rows: Ints, embeddings: Floats, cells: Ints | None) -> Ints:
+    def place(self, rows: Ints, embeddings: Floats, known: Ints | Claims | None = None) -> Ints:
+        """Take in the catalogue's unplaced rows where they fit best, but always as `binding`
+        demands. Returns the cells whose block is new or changed.
+
+        Args:
+            known: The cells that they had, and get again; or their `nearest_cells`.
+        """
+        if known is not None:
+            return self._place(rows, embeddings, known)
+        parts = ((rows[part], embeddings[part]) for part in slices(len(rows), PLACED_AT_ONCE))
+        return np.concatenate([self._place(*own, self.nearest_cells(own[1])) for own in parts])
+
+    def _place(self, rows: Ints, embeddings: Floats, known: Ints | Claims) -> Ints:
         own, catalogue = self.cells, self.catalogue
         changed: list[Ints] = [np.empty(0, np.int64)]
-        if cells is None:
+        if isinstance(known, Claims):
             fixed = binding.fixed_blocks(catalogue, own.block, own.capacity)
-            nearest = self.members.best("nearest_cells", embeddings, _CANDIDATE_CELLS)
-            cells, moved = own.place(embeddings, nearest, fixed)
+            cells, moved = own.place(embeddings, known, fixed)
             changed.append(moved)
             block = binding.by_track(catalogue, own.block, rows, own.block[cells])
         else:
-            own.update(cells, embeddings, 1)
+            own.update(cells := known, embeddings, 1)
             block = own.block[cells]
         block = binding.by_person(catalogue, own.block, rows, block)
         if (wrong := block != own.block[cells]).any():

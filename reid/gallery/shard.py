@@ -172,13 +172,13 @@ class Shard:
             rows[:] = new[rows]
         self._flat = None
 
-    def nearest_cells(self, queries: Floats, top: int) -> Claims:
+    def nearest_cells(self, queries: Floats, top: int, floor: float) -> Claims:
         self.check()
         codes, cells = self._of_means, self._cells
 
         def find(some: slice, found: Claims) -> None:
             walk = Walk.of(codes.ceilings(queries[some]), codes.sketch.level)
-            descent.nearest_cells(queries[some], walk, cells, codes.names, found)
+            descent.nearest_cells(queries[some], walk, cells, codes.names, floor, found)
 
         return _in_parts(find, len(queries), top, _QUERIES_AT_ONCE)
 

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from cluster.base import InputError, Ints
+from cluster.base import Floats, InputError, Ints, slices
 from reid.gallery import regrouping
 from reid.gallery.audit import AuditLog
 from reid.gallery.batch import Batch
 from reid.gallery.catalogue import Catalogue
+from reid.gallery.descent import Claims
 from reid.gallery.disk import reserve_lent
-from reid.gallery.index import Index
+from reid.gallery.index import PLACED_AT_ONCE, Index
 from reid.gallery.shard import ShardSet, UnavailableError, free
 from reid.gallery.store import Position, Store, StoreError
 from reid.gallery.turns import Turns
@@ -23,6 +24,7 @@ from reid.settings import Values
 
 SPARE_CELLS = 1024
 _FEWEST_TO_COMPACT = 1000
+_MOST_FORESEEN = 16_384  # rows; they are then placed at once
 DAY = 86_400
 
 
@@ -126,13 +128,32 @@ class State:
         live = len(self.catalogue.row_of)
         return self.catalogue.size - live > max(live, _FEWEST_TO_COMPACT)
 
-    def change(self, gone: Ints, batch: Batch | None, cells: Ints | None = None) -> None:
-        """Erase some rows and add a batch; to `cells`, if they are only being renamed."""
+    def foresee(self, embeddings: Floats) -> tuple[int, Claims | None]:
+        """Find the nearest cells of a large addition beforehand, so that searches need not wait.
+
+        Call it outside any turn. They hold for as long as the `generation` that it returns.
+        """
+        generation, parts = self.generation, []
+        if not (self.in_background and PLACED_AT_ONCE < len(embeddings) <= _MOST_FORESEEN):
+            return generation, None
+        for part in slices(len(embeddings), PLACED_AT_ONCE):
+            with self.reading():
+                if not self.index or self.index.damaged or self.index.dim != embeddings.shape[1]:
+                    return generation, None
+                parts.append(self.index.nearest_cells(embeddings[part]))
+        return generation, Claims._make(map(np.concatenate, zip(*parts, strict=True)))
+
+    def change(self, gone: Ints, batch: Batch | None, cells: Ints | Claims | None = None) -> None:
+        """Erase some rows and add a batch.
+
+        Args:
+            cells: Those that its rows keep, if they are only being renamed; or as `foresee` found.
+        """
         if batch and self.index:
             self.index.repair()
         settings, catalogue, self._touched = self.settings, self.catalogue, True
         added = len(batch) if batch else 0
-        if cells is None and (added or len(gone)):
+        if not isinstance(cells, np.ndarray) and (added or len(gone)):
             settings.changes += added + len(gone)
             size = len(catalogue.row_of) + added - len(gone)
             settings.stale |= regrouping.is_due(settings.grouped, settings.changes, size)
@@ -247,7 +268,7 @@ class State:
             self.index = None
         self.catalogue.remove(rows)
 
-    def _append(self, batch: Batch, cells: Ints | None) -> None:
+    def _append(self, batch: Batch, cells: Ints | Claims | None) -> None:
         if not (self.index or self.settings.stale):  # a shard was lost a moment ago
             raise UnavailableError("A shard is down. Nothing was changed.")
         rows = self.store.next_row() + np.arange(len(batch))

@@ -243,3 +243,35 @@ def test_a_full_disk_leaves_searching_and_erasing(small_disk):
     unlogged = sum(line.get("unlogged", {}).get("search", 0) for line in lines)
     assert unlogged > 0
     assert unlogged + sum(line["action"] == "search" for line in lines) == 64
+
+
+@pytest.mark.parametrize("meanwhile", ["search", "erase", "regroup"])
+def test_a_large_addition_finds_its_cells_while_others_go_on(served, monkeypatch, meanwhile):
+    monkeypatch.setattr(state, "PLACED_AT_ONCE", 30)
+    served.regroup_if_due()
+    nearest, foresee, expected = Shard.nearest_cells, state.State.foresee, set(range(300))
+
+    def searching(*arguments):
+        with ThreadPoolExecutor(1) as other:  # it would wait for ever on a gallery that is held
+            assert len(other.submit(served.search, ROWS[:1]).result(timeout=100)[0].hits) == 10
+        return nearest(*arguments)
+
+    def then_something(*arguments):
+        found = foresee(*arguments)
+        assert found[1]
+        if meanwhile != "search":
+            monkeypatch.setattr(Shard, "nearest_cells", nearest)
+            served.erase(range(150))
+            expected.difference_update(range(150))
+        if meanwhile == "regroup":
+            assert served.regroup_if_due()
+        return found
+
+    monkeypatch.setattr(Shard, "nearest_cells", searching)
+    monkeypatch.setattr(state.State, "foresee", then_something)
+    served.add([299, *range(200, 300)], ROWS[[0, *range(200, 300)]])
+    assert_holds(served, expected)
+    person = synthetic_features(300, 32, per_person=10, noise=0.3).person
+    pairs = [(a, b) for block in partition(served) for a in block for b in block if int(a) >= 200]
+    assert np.mean([person[int(a)] == person[int(b)] for a, b in pairs]) > 0.7
+    assert len(partition(served)) < 100
