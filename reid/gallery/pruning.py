@@ -12,6 +12,7 @@ from reid.methods.qgm_br.settings import BlockConfig
 from reid.ranking.block import EXPANSION_HITS, blend, check_links, expand
 
 _FEWEST_CLAIMS = 10  # so that a hit whose ceiling is too low is still among them
+_ROUNDING = 1e-5  # a row that the cosine search missed can tie with the last hit
 
 
 class Found(NamedTuple):
@@ -73,7 +74,8 @@ class PrunedSearch:
         by_block = paired_dots(expanded, np.nonzero(real)[0], table.vectors, blocks)
         nearest.scores[real] = blend(by_block, nearest.cosines[real])
         others = nearest.cosines[:, -1].clip(-1)
-        reasoning = Reasoning(expanded, np.sort(nearest.rows), others, nearest.scores.min(axis=1))
+        floor = nearest.scores.min(axis=1) - _ROUNDING
+        reasoning = Reasoning(expanded, np.sort(nearest.rows), others, floor)
         asked = queries, depth, self._filter, index.is_small, table.number, reasoning
         return nearest.beside(Found.of(index.members.best("by_block", *asked))).best(self.top)
 

@@ -8,7 +8,7 @@ import reid
 from benchmarks.synthetic import synthetic_features
 from cluster import InputError
 from cluster.base import lazy, unit_rows
-from reid.gallery import index, store
+from reid.gallery import index, pruning, store
 from reid.gallery.codebook import ABSENT, Codebook, Sketch
 from reid.methods.default import blocks
 from reid.ranking.registry import SERVED as RANKERS
@@ -301,3 +301,18 @@ def test_a_served_gallery_keeps_its_recall_as_it_outgrows_its_first_rows(
         found = numbers(gallery.search(rows[2600:], ranker="cosine"))
     truth = reid.rank(rows[2600:], rows[:2600], top=10)[0]
     assert (found[:, :, None] == truth[:, None]).any(axis=2).mean() >= 0.99
+
+
+def test_block_finds_what_the_cosine_search_missed_however_it_rounds(gallery, monkeypatch):
+    """Such a row's claim ties with the last hit's score, if the two share a block."""
+    rng = np.random.default_rng(0)
+    rows = np.tile(rng.standard_normal((8, 64)), (35, 1)) + 0.2 * rng.standard_normal((280, 64))
+    gallery.add(range(200), rows[:200], people=np.arange(200) % 8)
+    expected, nearest = numbers(gallery.search(rows[200:])), pruning.PrunedSearch._nearest
+
+    def but_the_fifth(own, queries, top, allowed):
+        found = nearest(own, queries, top + 1, allowed).best(top + 1)
+        return pruning.Found._make(np.delete(column, 4, axis=1) for column in found)
+
+    monkeypatch.setattr(pruning.PrunedSearch, "_nearest", but_the_fifth)
+    assert (numbers(gallery.search(rows[200:])) == expected).all()
