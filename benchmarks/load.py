@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
@@ -18,7 +18,7 @@ import psutil
 import typer
 
 import reid
-from benchmarks.measure import header, measure, resident, row
+from benchmarks.measure import Measured, header, measure, resident, row
 from benchmarks.service import TOKEN
 from benchmarks.synthetic import gallery_rows
 from distributed.serve.launch import serving
@@ -50,6 +50,21 @@ def loaded(url: str, queries: np.ndarray, stop: Event, rest: float) -> list[np.n
         ]
         health = timed(lambda _: plain.get("/healthz").raise_for_status(), queries, 0.2)
         return [np.concatenate([one.result() for one in searches]), np.array(health)]
+
+
+def during(
+    work: Callable[[], object], url: str, queries: np.ndarray, rest: float
+) -> tuple[Measured, np.ndarray, np.ndarray]:
+    """Measure some work, and what `loaded` does meanwhile."""
+    stop = Event()
+    with ThreadPoolExecutor(1) as pool:
+        load = pool.submit(loaded, url, queries, stop, rest)
+        try:
+            done = measure(work)
+        finally:
+            stop.set()
+        times, health = load.result()
+    return done, times, health
 
 
 def write(url: str, folder: Path, rows: np.ndarray, seconds: float, rate: float) -> int:
@@ -98,19 +113,13 @@ def writes(
         with (
             filled(size, embeddings) as (folder, queries, arriving),
             serving(folder, port=0) as url,
-            ThreadPoolExecutor(1) as pool,
         ):
             tails = []
             for work in (
                 lambda: time.sleep(seconds) or 0,
                 lambda: write(url, folder, arriving, seconds, rate),
             ):
-                load = pool.submit(loaded, url, queries, stop := Event(), rest)
-                try:
-                    written = measure(work)
-                finally:
-                    stop.set()
-                times, health = load.result()
+                written, times, health = during(work, url, queries, rest)
                 tails.append(np.percentile(times, 99))
                 spread = *np.percentile(times, [50, 99, 100]), np.percentile(health, 99)
                 counts = f"{size:,}", written.result, written.seconds, len(times)
@@ -130,7 +139,6 @@ def upkeep(size: int, rest: float = 0.2) -> None:
             serving(folder, port=0) as url,
             reid.Client(url, TOKEN) as client,
             closing(Store(folder)) as store,
-            ThreadPoolExecutor(1) as pool,
         ):
 
             def compacted() -> None:
@@ -143,13 +151,9 @@ def upkeep(size: int, rest: float = 0.2) -> None:
                 ("Idle", partial(time.sleep, 30)),
                 (f"Adding {10 * SPARE:,} in one request", partial(client.add, *many)),
             ):
-                load = pool.submit(loaded, url, queries, stop := Event(), rest)
-                try:
-                    seconds = measure(work).seconds
-                finally:
-                    stop.set()
-                times, stored = load.result()[0], (folder / FILE).stat().st_size / 1e9
-                row(name, seconds, len(times), *np.percentile(times, [50, 99, 100]), stored)
+                done, times, _ = during(work, url, queries, rest)
+                stored = (folder / FILE).stat().st_size / 1e9
+                row(name, done.seconds, len(times), *np.percentile(times, [50, 99, 100]), stored)
 
 
 def peaks() -> list[float]:

@@ -114,11 +114,12 @@ class Gallery(Asking, Watching):
         """
         batch = Batch.checked(ids, embeddings, {"modality": modality, "people": people, **facts})
         require_room(self.folder, batch.embeddings.nbytes + batch.table.nbytes)
-        state, generation, nearest = self._state, None, None
+        state = self._state
+        generation, nearest = state.generation, None
         if replace:
             result = Added(list(batch.ids))
             batch = batch.last_of_each_id()
-            generation, nearest = state.foresee(batch.embeddings)
+            nearest = state.foresee(batch.embeddings)
         with state.writing():
             self._model.check(batch.embeddings, model)
             if not replace:

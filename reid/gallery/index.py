@@ -160,8 +160,11 @@ class Index:
         """
         if known is not None:
             return self._place(rows, embeddings, known)
-        parts = ((rows[part], embeddings[part]) for part in slices(len(rows), PLACED_AT_ONCE))
-        return np.concatenate([self._place(*own, self.nearest_cells(own[1])) for own in parts])
+        changed = []
+        for part in slices(len(rows), PLACED_AT_ONCE):
+            nearest = self.nearest_cells(embeddings[part])
+            changed.append(self._place(rows[part], embeddings[part], nearest))
+        return np.concatenate(changed)
 
     def _place(self, rows: Ints, embeddings: Floats, known: Ints | Claims) -> Ints:
         own, catalogue = self.cells, self.catalogue
@@ -172,7 +175,8 @@ class Index:
             changed.append(moved)
             block = binding.by_track(catalogue, own.block, rows, own.block[cells])
         else:
-            own.update(cells := known, embeddings, 1)
+            cells = known
+            own.update(cells, embeddings, 1)
             block = own.block[cells]
         block = binding.by_person(catalogue, own.block, rows, block)
         if (wrong := block != own.block[cells]).any():
@@ -204,7 +208,7 @@ class Index:
     def renumber(self, former: Ints) -> None:
         """Follow `Catalogue.renumber`."""
         self.prepared.clear()
-        self.members.shards("renumber", [(former,)] * len(self.members.shards))
+        self.members.renumber(former)
 
     def _forget_derived(self, rows: Ints) -> None:
         self.prepared.clear()

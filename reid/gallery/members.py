@@ -63,6 +63,9 @@ class Members:
         cells, embeddings = map(np.concatenate, zip(*removed, strict=True))
         return cells, embeddings
 
+    def renumber(self, former: Ints) -> None:
+        self.shards("renumber", [(former,)] * len(self.shards))
+
     def sums(self, cells: Ints) -> Floats:
         home = self._home_of_cells()[cells]
         sums = np.empty((len(cells), self._dim), np.float32)

@@ -128,20 +128,20 @@ class State:
         live = len(self.catalogue.row_of)
         return self.catalogue.size - live > max(live, _FEWEST_TO_COMPACT)
 
-    def foresee(self, embeddings: Floats) -> tuple[int, Claims | None]:
+    def foresee(self, embeddings: Floats) -> Claims | None:
         """Find the nearest cells of a large addition beforehand, so that searches need not wait.
 
-        Call it outside any turn. They hold for as long as the `generation` that it returns.
+        Call it outside any turn. They hold while `generation` stays as it was before.
         """
-        generation, parts = self.generation, []
         if not (self.in_background and PLACED_AT_ONCE < len(embeddings) <= _MOST_FORESEEN):
-            return generation, None
+            return None
+        parts = []
         for part in slices(len(embeddings), PLACED_AT_ONCE):
             with self.reading():
                 if not self.index or self.index.damaged or self.index.dim != embeddings.shape[1]:
-                    return generation, None
+                    return None
                 parts.append(self.index.nearest_cells(embeddings[part]))
-        return generation, Claims._make(map(np.concatenate, zip(*parts, strict=True)))
+        return Claims._make(map(np.concatenate, zip(*parts, strict=True)))
 
     def change(self, gone: Ints, batch: Batch | None, cells: Ints | Claims | None = None) -> None:
         """Erase some rows and add a batch.

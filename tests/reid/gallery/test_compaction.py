@@ -15,13 +15,8 @@ class Users:
     """A served gallery and a second user of its folder, and what they should hold."""
 
     def __init__(self, folder, seed, dim):
-        self.folder, self.rng, self.dim, self.live, self.gone = (
-            folder,
-            random.Random(seed),
-            dim,
-            [],
-            [],
-        )
+        self.folder, self.rng, self.dim = folder, random.Random(seed), dim
+        self.live, self.gone = [], []
         self.served, self.other = self.open(), self.open()
         self.add(self.served, 400)
         self.served.check()

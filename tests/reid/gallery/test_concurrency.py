@@ -258,7 +258,7 @@ def test_a_large_addition_finds_its_cells_while_others_go_on(served, monkeypatch
 
     def then_something(*arguments):
         found = foresee(*arguments)
-        assert found[1]
+        assert found
         if meanwhile != "search":
             monkeypatch.setattr(Shard, "nearest_cells", nearest)
             served.erase(range(150))
