@@ -18,6 +18,7 @@ from cluster.shards import one_shard
 from reid.models.ghost_norm import GhostBatchNorm
 from reid.models.precision import mixed_precision
 from reid.models.weights import pretrained_network
+from reid.models.winograd import convolve
 
 K, SAMPLE, RECALL = 30, 2000, 0.99
 
@@ -39,6 +40,20 @@ def norm() -> None:
         call = partial(step, torch.nn.BatchNorm2d(channels), maps.requires_grad_())
         times = [measure(partial(call, fused), 21).seconds for fused in (True, False)]
         race(f"Numba's ghost batch norm, {channels} channels", *times)
+
+
+def winograd() -> None:
+    """A 3x3 convolution of `size=small`, forwards and backwards, in float32."""
+
+    def step(conv: torch.nn.Conv2d, maps: torch.Tensor, ours: bool) -> None:
+        (convolve(conv, maps) if ours else conv(maps)).backward(maps.detach())
+
+    for channels, height in ((64, 24), (256, 12)):
+        conv = torch.nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+        maps = torch.randn(64, height, height // 2, channels).movedim(-1, 1).requires_grad_()
+        call = partial(step, conv.to(memory_format=torch.channels_last), maps)
+        times = [measure(partial(call, ours), 21).seconds for ours in (True, False)]
+        race(f"Winograd's convolution, {channels} channels", *times)
 
 
 @torch.inference_mode()
@@ -80,6 +95,7 @@ def search(count: int) -> None:
 def main(rows: int = 100_000) -> None:
     header("Piece", "Ours, ms", "The library's, ms", "Ratio")
     norm()
+    winograd()
     convolutions()
     search(rows)
 

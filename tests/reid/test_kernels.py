@@ -1,4 +1,4 @@
-"""Our forms of norms, attention and pooling against their definitions."""
+"""Our forms of norms, convolutions, attention and pooling against their definitions."""
 
 import copy
 from itertools import product
@@ -9,6 +9,7 @@ import torch
 from reid.models import ghost_norm_cpu
 from reid.models.ghost_norm import GhostBatchNorm
 from reid.models.layers import NonLocal, stripe_gem, stripe_mean
+from reid.models.winograd import convolve
 
 
 def assert_alike(module, inputs, ours, theirs, tolerance=1e-3):
@@ -52,6 +53,31 @@ def test_the_numba_kernel_equals_torchs_norm(mean):
         norm = shaken(torch.nn.BatchNorm2d(shape[1]))
         inputs = (torch.randn(2, *shape) + mean).bfloat16().float()
         assert_alike(norm, inputs, ours, torchs, 1e-2)
+
+
+def test_winograd_equals_torchs_convolution():
+    def ours(conv, maps):
+        output = convolve(conv, maps)
+        assert output.grad_fn.name() == "_ConvolveBackward"
+        return output
+
+    torch.manual_seed(0)
+    for (height, width), layout in product(
+        ((12, 6), (24, 12), (1, 1), (2, 17), (7, 5), (9, 3)),
+        (torch.channels_last, torch.contiguous_format),
+    ):
+        conv = torch.nn.Conv2d(11, 19, 3, padding=1, bias=False).to(memory_format=layout)
+        maps = torch.randn(3, 11, height, width).to(memory_format=layout)
+        assert_alike(conv, [maps], ours, lambda conv, maps: conv(maps), 3e-3)
+
+
+@pytest.mark.parametrize(
+    "other", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"bias": True}, {"padding": 0}]
+)
+def test_other_convolutions_are_left_to_torch(other):
+    conv = torch.nn.Conv2d(4, 4, 3, **{"padding": 1, "bias": False} | other)
+    maps = torch.randn(8, 4, 12, 6)
+    assert torch.equal(convolve(conv, maps), conv(maps))
 
 
 @pytest.mark.parametrize(("training", "groups"), [(True, 1), (True, 2), (False, 1)])

@@ -12,6 +12,7 @@ from reid.config import ModelConfig
 from reid.models.backbones.adapter import Adapter, TimmModel
 from reid.models.ghost_norm import GhostBatchNorm
 from reid.models.layers import NonLocal, stripe_gem
+from reid.models.winograd import convolve
 
 _LAYERS = nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity
 _PLAIN = {*_LAYERS, nn.Sequential, BasicBlock, Bottleneck, NonLocal}
@@ -46,8 +47,8 @@ class ResNetAdapter(Adapter):
                 shortcut = maps if unit.downsample is None else unit.downsample(maps)
                 *first, (last_conv, last_norm) = layers
                 for conv, its_norm in first:
-                    maps = norm.with_relu(its_norm, conv(maps))
-                maps = norm.with_relu(last_norm, last_conv(maps), shortcut)
+                    maps = norm.with_relu(its_norm, convolve(conv, maps))
+                maps = norm.with_relu(last_norm, convolve(last_conv, maps), shortcut)
             else:
                 maps = unit(maps)
             if non_local := getattr(unit, "non_local", None):
