@@ -17,6 +17,7 @@ from cluster.labels import outliers_apart
 from reid.data.readers import read_dataset
 from reid.data.sample import render
 from reid.gallery.images import add_dataset
+from reid.methods.labels import Stage
 from reid.models.weights import pretrained_network
 from reid.training.labelling import local_labeller, sides_of
 
@@ -41,6 +42,7 @@ PARTS = {
     "the camera penalty": ["clustering.camera_penalty=0"],
     "the hub penalty": ["clustering.hub_penalty=0"],
     "colour histograms": ["clustering.colour=0"],
+    "growing linkage": ["clustering.start=1"],
     "WCCN": ["clustering.wccn=false"],
     "steadier nodes": ["matching.centroid_share=0"],
     "the release of forced pairs": ["matching.forced=true"],
@@ -88,7 +90,7 @@ def labels(data: Path, overrides: Overrides = None) -> None:
         for name, off in ({"default": []} | parts).items():
             config = config_of(*overrides or (), *off)
             label = local_labeller(config, sides_of(run.images, config))
-            sides = label(embeddings, {}).sides.values()
+            sides = label(embeddings, dict.fromkeys(embeddings, Stage())).sides.values()
             block = outliers_apart(np.concatenate([side.image_blocks for side in sides]))
             row(name, *pair_scores(fact(run, "person"), block))
 

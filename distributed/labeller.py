@@ -13,8 +13,8 @@ from distributed.machines import this_machine
 from distributed.pool import Place, Pool, result_of
 from reid.config import TrainConfig
 from reid.data.cache import CachedImages
-from reid.methods.labels import Labelling
-from reid.training.labelling import LastK1, cluster_side, join_sides, sides_of
+from reid.methods.labels import Labelling, Stage
+from reid.training.labelling import cluster_side, join_sides, sides_of
 from reid.training.process_group import ProcessGroup
 
 
@@ -36,12 +36,12 @@ class PoolLabeller:
             self._pools = {m: Pool.start(places, len(own), events) for m, own in images.items()}
             self._sides = sides_of(images, config)
 
-    def __call__(self, embeddings: Mapping[str, Floats], last_k1: LastK1) -> Labelling:
+    def __call__(self, embeddings: Mapping[str, Floats], stages: Mapping[str, Stage]) -> Labelling:
         shares = self._on_first_worker(embeddings)
         answer: list[Labelling | InputError | None] = [None]
         if self._workers.rank == 0:
             try:
-                answer[0] = self._label(shares, last_k1)
+                answer[0] = self._label(shares, stages)
             except InputError as error:
                 answer[0] = InputError(str(error))
         if self._workers.size > 1:
@@ -50,12 +50,12 @@ class PoolLabeller:
             raise InputError(str(answer[0]))
         return answer[0]
 
-    def _label(self, shares: list[Mapping[str, Floats]], last_k1: LastK1) -> Labelling:
+    def _label(self, shares: list[Mapping[str, Floats]], stages: Mapping[str, Stage]) -> Labelling:
         pending = {}
         for modality, side in self._sides.items():
             parts = [share[modality] for share in shares]
             rows = ray.put(np.concatenate(parts) if len(parts) > 1 else parts[0])
-            arguments = rows, side, self._config, last_k1.get(modality)
+            arguments = rows, side, self._config, stages[modality]
             pending[modality] = self._pools[modality].submit(cluster_side, *arguments)
         sides = {modality: result_of(one) for modality, one in pending.items()}
         largest = max(self._pools.values(), key=lambda pool: len(pool.actors))

@@ -15,7 +15,7 @@ from cluster.base import InputError, require
 from reid.config import TrainConfig, starting_values
 from reid.settings import Values, flatten
 
-FORMAT, FORMAT_KEY = 3, "settings_format"
+FORMAT, FORMAT_KEY = 4, "settings_format"
 _FREE = "output", "workers"  # they may change when a run goes on
 
 
@@ -50,7 +50,19 @@ def _from_format_2(settings: Values) -> Values:
     }
 
 
-_STEPS: dict[int, Callable[[Values], Values]] = {1: _from_format_1, 2: _from_format_2}
+def _from_format_3(settings: Values) -> Values:
+    """`size=small` has a new rate for Muon, but for the paper's recipe."""
+    at_default = settings.get("size") == "small" and settings.get("optimiser.muon_lr") == 0.01
+    if at_default and settings.get("recipe") != "qgm_br":
+        return settings | {"optimiser.muon_lr": 0.005}
+    return settings
+
+
+_STEPS: dict[int, Callable[[Values], Values]] = {
+    1: _from_format_1,
+    2: _from_format_2,
+    3: _from_format_3,
+}
 
 
 def stamped(config: TrainConfig) -> Values:

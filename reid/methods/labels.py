@@ -43,6 +43,18 @@ class Side(NamedTuple):
         return bool(self.hints.name.min() >= 0)
 
 
+class Stage(NamedTuple):
+    """How far a run has come. The defaults suit labelling that is done only once.
+
+    Attributes:
+        last_k1: What this modality's last labelling chose.
+        progress: The share of the epochs that are done, once these labels have been trained on.
+    """
+
+    last_k1: int | None = None
+    progress: float = 1.0
+
+
 class Matchable(NamedTuple):
     """One modality as matching sees it, centred.
 

@@ -10,7 +10,7 @@ from reid.data.schema import MODALITIES, modality_numbers
 from reid.methods.anfi.fitting import fit_head
 from reid.methods.anfi.head import Head
 from reid.methods.anfi.settings import AnfiConfig
-from reid.methods.labels import Side
+from reid.methods.labels import Side, Stage
 from reid.training.labelling import local_labeller
 
 
@@ -58,7 +58,7 @@ def pseudo_people(rows: Floats, modality: Ints, camera: Ints) -> tuple[Ints, flo
         for name, mask in masks.items()
     }
     embeddings = {name: rows[mask] for name, mask in masks.items()}
-    labelling = local_labeller(TrainConfig(), sides)(embeddings, {})
+    labelling = local_labeller(TrainConfig(), sides)(embeddings, dict.fromkeys(sides, Stage()))
     people = np.empty(len(rows), np.int64)
     for name, found in labelling.sides.items():
         people[masks[name]] = found.image_blocks

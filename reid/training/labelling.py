@@ -17,12 +17,11 @@ from reid.config import TrainConfig
 from reid.data.cache import CachedImages
 from reid.methods.default.labelling import find_clusters, split_by_camera, whitened_nodes
 from reid.methods.default.quality import quality
-from reid.methods.labels import Clusters, Labelling, Matchable, Side
+from reid.methods.labels import Clusters, Labelling, Matchable, Side, Stage
 from reid.methods.qgm_br.labelling import match_into_blocks, nodes_of
 
-type LastK1 = Mapping[str, int | None]
-type Labeller = Callable[[Mapping[str, Floats], LastK1], Labelling]
-"""Takes this worker's share of the embeddings and the last epoch's k1, by modality. Every worker
+type Labeller = Callable[[Mapping[str, Floats], Mapping[str, Stage]], Labelling]
+"""Takes this worker's share of the embeddings and the run's stage, each by modality. Every worker
 calls it together, and gets the labels of all the images."""
 
 
@@ -40,9 +39,9 @@ def sides_of(images: Mapping[str, CachedImages], config: TrainConfig) -> dict[st
 def local_labeller(config: TrainConfig, sides: Mapping[str, Side]) -> Labeller:
     """Make the `Labeller` for one worker, which does the work itself."""
 
-    def label(embeddings: Mapping[str, Floats], last_k1: LastK1) -> Labelling:
+    def label(embeddings: Mapping[str, Floats], stages: Mapping[str, Stage]) -> Labelling:
         clusters = {
-            modality: cluster_side(embeddings[modality], side, config, last_k1.get(modality))
+            modality: cluster_side(embeddings[modality], side, config, stages[modality])
             for modality, side in sides.items()
         }
         return join_sides(clusters, config)
@@ -54,7 +53,7 @@ def cluster_side(
     embeddings: Floats,
     side: Side,
     config: TrainConfig,
-    last_k1: int | None,
+    stage: Stage,
     shards: ShardRunner = one_shard,
 ) -> Clusters:
     """Cluster one modality; or, if its people are known, take them as the clusters."""
@@ -66,7 +65,7 @@ def cluster_side(
         ties = side.hints.ties.of_clusters(people)
         recurrence = 1.0
     else:
-        found, ties, recurrence = find_clusters(centred, side, config.clustering, last_k1, shards)
+        found, ties, recurrence = find_clusters(centred, side, config.clustering, stage, shards)
     block = np.arange(len(ties.name))
     chosen = cluster.representatives(centred, found.labels, shards=shards)
     nodes = centroids = cluster.centroids(rows, found.labels)

@@ -12,7 +12,7 @@ import torch
 from cluster.base import Floats, InputError, as_tensor
 from reid.config import TrainConfig
 from reid.data.cache import CachedImages
-from reid.methods.labels import Labelling
+from reid.methods.labels import Labelling, Stage
 from reid.models.inference import batch_size, embed_batches
 from reid.models.network import Network
 from reid.models.precision import repeatable
@@ -130,8 +130,10 @@ class Loop:
         if not network.centres.isfinite().all():
             raise DivergedError(len(history))
         embedded = time.perf_counter()
-        last_k1 = {m: int(history[-1].get(f"{m}_k1", 0)) for m in self.images} if history else {}
-        labelling = self.labeller(embeddings, last_k1)
+        last = history[-1] if history else {}
+        progress = min(1, (len(history) + 1) / self.config.epochs)
+        stages = {m: Stage(int(last.get(f"{m}_k1", 0)) or None, progress) for m in self.images}
+        labelling = self.labeller(embeddings, stages)
         return labelling, {
             "epoch": len(history),
             **describe(labelling),

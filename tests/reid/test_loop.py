@@ -14,7 +14,7 @@ from cluster.ties import Ties
 from reid.config import BatchConfig
 from reid.data.readers import read_dataset
 from reid.methods.default.quality import quality
-from reid.methods.labels import Side
+from reid.methods.labels import Side, Stage
 from reid.training.checkpoint import Checkpoint
 from reid.training.labelling import cluster_side, join_sides, local_labeller, sides_of
 from reid.training.optimiser import orthogonalise
@@ -70,7 +70,7 @@ def test_fewer_clusters_than_a_batch_wants(prepare, make_loop, counts):
         sides = {}
         for (modality, images), count in zip(run.images.items(), counts, strict=True):
             forced = side_of(images.facts["camera"], person=np.arange(len(images)) % count)
-            named = cluster_side(embeddings[modality], forced, run.config, None)
+            named = cluster_side(embeddings[modality], forced, run.config, Stage())
             sides[modality] = replace(named, ties=Ties.none(count))  # so that they are matched
         return join_sides(sides, run.config)
 
@@ -112,7 +112,7 @@ def test_colours_part_people_whom_the_network_cannot(prepare):
     known = side_of(images.facts["camera"])._replace(colours=images.colours)
     with_colours, without = (
         adjusted_rand_score(
-            images.facts["person"], cluster_side(blind, one, run.config, None).found.labels
+            images.facts["person"], cluster_side(blind, one, run.config, Stage()).found.labels
         )
         for one in (known, known._replace(colours=None))
     )
@@ -151,7 +151,7 @@ def test_quality_notices_collapse(prepare):
         for _ in run.images:
             unknown = side_of(np.zeros(480, int))
             rows = centres[np.arange(480) % people] + noise * rng.standard_normal((480, 64))
-            sides.append(cluster_side(rows, unknown, run.config, None))
+            sides.append(cluster_side(rows, unknown, run.config, Stage()))
         return quality(sides)
 
     healthy = score(40, 0.5)
@@ -162,7 +162,7 @@ def test_quality_notices_collapse(prepare):
         np.eye(3)[collapsed.labels],
         side_of(np.zeros(480, int), person=collapsed.labels),
         run.config,
-        None,
+        Stage(),
     )
     assert healthy > 1.5 * quality([side, side])  # three perfect clusters
 

@@ -5,13 +5,13 @@ import pickle
 import numpy as np
 import pyarrow as pa
 import pytest
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, homogeneity_score
 
 import reid
 from cluster.base import unit_rows
 from cluster.scale import best_clustering, silhouette
 from reid.config import TrainConfig
-from reid.methods.labels import Side
+from reid.methods.labels import Side, Stage
 from reid.ranking.inputs import Images
 from reid.training.labelling import cluster_side, join_sides
 
@@ -23,10 +23,10 @@ def images(person, seed, noise=3.1):
     return unit_rows(PEOPLE[person] + noise * rng.standard_normal((len(person), 1024)))
 
 
-def labelled(person, noise=3.1):
+def labelled(person, noise=3.1, progress=1.0):
     known, config = Side("", pa.table({"camera": 0 * person})), TrainConfig()
     sides = {
-        modality: cluster_side(images(person, seed, noise), known, config, None)
+        modality: cluster_side(images(person, seed, noise), known, config, Stage(None, progress))
         for seed, modality in enumerate(("visible", "infrared"), 1)
     }
     return join_sides(sides, config)
@@ -37,6 +37,20 @@ def test_they_give_clusters_that_are_matched():
     assert 0.04 < silhouette(images(person, 1), person) < 0.07
     blocks = [side.image_blocks for side in labelled(person).sides.values()]
     assert adjusted_rand_score(np.tile(person, 2), np.concatenate(blocks)) > 0.5
+
+
+def test_a_run_starts_with_smaller_and_purer_clusters():
+    person = np.arange(1200) // 12
+    first, middle, grown, last = (
+        labelled(person, 3.4, progress).sides["visible"] for progress in (0, 0.4, 0.8, 1)
+    )
+    assert len(first.block) > len(middle.block) > len(grown.block)
+    assert homogeneity_score(person, first.found.labels) > homogeneity_score(
+        person, last.found.labels
+    )
+    np.testing.assert_array_equal(grown.found.labels, last.found.labels)
+    # Fragments are tight even among strangers, so they must decide neither of these.
+    assert (first.found.k1, first.recurrence) == (last.found.k1, last.recurrence)
 
 
 def test_a_few_strong_directions_of_light_do_not_become_the_clusters():

@@ -122,7 +122,8 @@ def test_a_run_of_the_second_format_is_the_same_run(recipe):
     stored = flatten(migration.stamped(config)) | {migration.FORMAT_KEY: 2, "loss.lambda_ns": 0.4}
     stored["clustering.camera_penalty"] = 0.03 if recipe == "default" else 0
     stored["clustering.damping"] = stored.pop("clustering.wccn")
-    stored |= {"augment.polarity": 0.5, "optimiser.compile": None}
+    stored |= {"augment.polarity": 0.5, "optimiser.compile": None, "optimiser.muon_lr": 0.01}
+    del stored["clustering.start"]
     for key in ("augment.light", "clustering.hub_penalty", "loss.by_camera", "model.dim"):
         del stored[key]
     assert not migration.differences(stored, config)

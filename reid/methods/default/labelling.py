@@ -15,18 +15,19 @@ from cluster.ties import Ties
 from cluster.tracks import Tracks
 from cluster.wccn import Wccn
 from reid.config import ClusteringConfig
-from reid.methods.labels import Matchable, Proxies, Side
+from reid.methods.labels import Matchable, Proxies, Side, Stage
 
 # Two modalities share a person's images. Matching can join a split, but nothing undoes a merge.
-_PAIRED_K1 = 11
+_PAIRED_K1 = 15
 _MEAN_DISTANCES = MEAN_DISTANCE, 0.7  # for single images, and for tracks of two or more
+_GROWN = 0.8  # the share of a run after which linkage has its whole distance
 
 
 def find_clusters(
     centred: Floats,
     side: Side,
     settings: ClusteringConfig,
-    last_k1: int | None,
+    stage: Stage,
     shards: ShardRunner,
 ) -> tuple[Clustering, Ties, float]:
     """Cluster one modality's tracks, and measure from 0 to 1 how far its people recur.
@@ -39,15 +40,15 @@ def find_clusters(
     rows = wccn(tracks.means[:]) if wccn else tracks.means[:]
     frames = len(centred) / len(rows)
 
-    def up_to(share: float) -> Clustering:
+    def up_to(share: float, k1: int | None) -> Clustering:
         found = cluster.best_clustering(
             rows,
-            k1=settings.k1,
+            k1=k1,
             k2=settings.k2,
             eps=settings.eps,
             min_samples=math.ceil(settings.min_samples / frames),
             mean_distance=share * float(np.interp(frames, (1, 2), _MEAN_DISTANCES)),
-            near=last_k1,
+            near=stage.last_k1,
             trusted_k1=max(K1_LADDER[0], (_PAIRED_K1 if side.paired else TRUSTED_K1) / frames),
             distrust_higher=frames >= 2,  # a lone track scores 0, which favours merging
             wccn=settings.wccn and not wccn,
@@ -65,15 +66,18 @@ def find_clusters(
         )
         return found
 
-    found = up_to(1)
-    recurrence = returning = 1.0
+    found = up_to(1, settings.k1)
+    recurrence = share = 1.0
     if not settings.eps:
         recurrence = returning = Recurrence(centred).overall(found.labels[tracks.of_row])
         if frames > 1:
             means = directions(cluster_sums(centred, tracks.of_row)[0])
             returning = Recurrence(means).overall(found.labels)
-    if returning < 1:  # the less people recur, the more alike two clusters must be to merge
-        found = up_to(returning**0.5)
+        # A network learns a wrong merge by heart, so the first labels hold only the surest ones.
+        share = float(np.interp(stage.progress, (0, _GROWN), (settings.start, 1)))
+        share *= returning**0.5  # the less people recur, the more alike clusters must be to merge
+    if share < 1:  # k1 stays, as the silhouette of such fragments would choose it by chance
+        found = up_to(share, found.k1)
     labels = found.labels[tracks.of_row]
     # Quality is the network's alone, so the colours have no part in it.
     by_image = found._replace(labels=labels, silhouette=silhouette(centred, labels))

@@ -15,6 +15,8 @@ class Clustering(Settings):
     """Likewise, this share of a neighbour's mean cosine to its own nearest."""
     colour: float = ours(number(1.0), off=0.0)
     """The weight of an image's colour histogram, beside its embedding's 1."""
+    start: float = ours(share(0.7), off=1.0)
+    """The share of its last distance at which average linkage starts a run."""
     wccn: bool = ours(True, off=False)
     """Cluster and match after within-class covariance normalisation."""
     tracks: bool = ours(True, off=False)
