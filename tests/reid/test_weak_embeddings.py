@@ -23,10 +23,10 @@ def images(person, seed, noise=3.1):
     return unit_rows(PEOPLE[person] + noise * rng.standard_normal((len(person), 1024)))
 
 
-def labelled(person, noise=3.1, progress=1.0):
+def labelled(person, noise=3.1):
     known, config = Side("", pa.table({"camera": 0 * person})), TrainConfig()
     sides = {
-        modality: cluster_side(images(person, seed, noise), known, config, Stage(None, progress))
+        modality: cluster_side(images(person, seed, noise), known, config, Stage())
         for seed, modality in enumerate(("visible", "infrared"), 1)
     }
     return join_sides(sides, config)
@@ -39,11 +39,14 @@ def test_they_give_clusters_that_are_matched():
     assert adjusted_rand_score(np.tile(person, 2), np.concatenate(blocks)) > 0.5
 
 
-def test_a_run_starts_with_smaller_and_purer_clusters():
+def test_a_run_with_several_cameras_starts_with_smaller_and_purer_clusters():
+    def at(progress, cameras):
+        side = Side("", pa.table({"camera": np.arange(1200) % cameras}))
+        return cluster_side(images(person, 1), side, TrainConfig(), Stage(None, progress))
+
     person = np.arange(1200) // 12
-    first, middle, grown, last = (
-        labelled(person, 3.4, progress).sides["visible"] for progress in (0, 0.4, 0.8, 1)
-    )
+    np.testing.assert_array_equal(at(0, 1).found.labels, at(1, 1).found.labels)
+    first, middle, grown, last = (at(progress, 3) for progress in (0, 0.4, 0.8, 1))
     assert len(first.block) > len(middle.block) > len(grown.block)
     assert homogeneity_score(person, first.found.labels) > homogeneity_score(
         person, last.found.labels

@@ -73,15 +73,25 @@ def find_clusters(
         if frames > 1:
             means = directions(cluster_sums(centred, tracks.of_row)[0])
             returning = Recurrence(means).overall(found.labels)
-        # A network learns a wrong merge by heart, so the first labels hold only the surest ones.
-        share = float(np.interp(stage.progress, (0, _GROWN), (settings.start, 1)))
-        share *= returning**0.5  # the less people recur, the more alike clusters must be to merge
+        # The less people recur, the more alike two clusters must be to merge.
+        share = returning**0.5 * _grown(side, settings, stage)
     if share < 1:  # k1 stays, as the silhouette of such fragments would choose it by chance
         found = up_to(share, found.k1)
     labels = found.labels[tracks.of_row]
     # Quality is the network's alone, so the colours have no part in it.
     by_image = found._replace(labels=labels, silhouette=silhouette(centred, labels))
     return by_image, tracks.ties.of_clusters(found.labels), recurrence
+
+
+def _grown(side: Side, settings: ClusteringConfig, stage: Stage) -> float:
+    """The share of its distance that linkage has reached.
+
+    A network learns a wrong merge by heart, so a run starts with only the surest. That splits
+    people by camera. Where cameras are unknown, the loss would push those parts apart.
+    """
+    if len(np.unique(side.camera)) == 1:
+        return 1.0
+    return float(np.interp(stage.progress, (0, _GROWN), (settings.start, 1)))
 
 
 def _with_colours(centred: Floats, side: Side, settings: ClusteringConfig) -> Floats:

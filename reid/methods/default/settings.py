@@ -16,7 +16,8 @@ class Clustering(Settings):
     colour: float = ours(number(1.0), off=0.0)
     """The weight of an image's colour histogram, beside its embedding's 1."""
     start: float = ours(share(0.7), off=1.0)
-    """The share of its last distance at which average linkage starts a run."""
+    """The share of its last distance at which average linkage starts a run, in a modality with
+    several cameras."""
     wccn: bool = ours(True, off=False)
     """Cluster and match after within-class covariance normalisation."""
     tracks: bool = ours(True, off=False)
