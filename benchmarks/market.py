@@ -22,19 +22,11 @@ from reid.training.checkpoint import Checkpoint
 
 RANKERS = "cosine", "block", "aim"
 SETS = {"market": ["data.modality=visible"], "night": []}
-# Its labels and loss (Dai et al., ACCV 2022), with our network, optimiser and number of steps.
-CLUSTER_CONTRAST = [
-    *("recipe=qgm_br", "epochs=18", "steps=null", "model.stages=3", "model.stripes=4"),
-    *("clustering.k1=30", "clustering.eps=0.6", "augment.grey=0", "augment.erase=0.5"),
-    *("loss.temperature=0.05", "loss.momentum=0.1", "loss.mu=1"),
-    *("loss.lambda_ma=0", "loss.lambda_ns=0", "optimiser.muon_lr=0.005"),
-]
 RUNS = {
     "no labels": [],
     "supervised": ["recipe=supervised"],
     "no cameras": ["data.cameras=false"],
     "qgm_br": ["recipe=qgm_br"],
-    "cluster-contrast": CLUSTER_CONTRAST,
     "tracks": [],
     "spliced": [],
     "named": ["recipe=supervised"],
