@@ -51,5 +51,11 @@ def test_a_compiled_backbone_is_one_graph_and_trains_as_the_plain_one(
         make_loop(prepare(*settings, f"optimiser.compile={asked}")).run(lambda state: None).weights
         for asked in (True, False)
     )
-    torch.testing.assert_close(compiled, plain)
+    start = prepare(*settings).network.weights()
+
+    def distance(one, other):
+        return torch.cat([(one[name] - other[name]).flatten() for name in one]).norm()
+
+    # The plain backbone's convolutions are Winograd's, which round otherwise.
+    assert distance(compiled, plain) < 1e-3 * distance(plain, start)
     assert len(graphs) == 1
