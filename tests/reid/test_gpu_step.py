@@ -46,16 +46,12 @@ def test_a_compiled_backbone_is_one_graph_and_trains_as_the_plain_one(
 
     # Generating the code itself would take minutes.
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    # Both get torch's convolution. Winograd's rounds otherwise, and has its own test.
+    monkeypatch.setattr("reid.models.backbones.resnet.convolve", lambda conv, maps: conv(maps))
     settings = "model.backbone=test_resnet", "epochs=1", "optimiser.mixed_precision=false"
     compiled, plain = (
         make_loop(prepare(*settings, f"optimiser.compile={asked}")).run(lambda state: None).weights
         for asked in (True, False)
     )
-    start = prepare(*settings).network.weights()
-
-    def distance(one, other):
-        return torch.cat([(one[name] - other[name]).flatten() for name in one]).norm()
-
-    # The plain backbone's convolutions are Winograd's, which round otherwise.
-    assert distance(compiled, plain) < 1e-3 * distance(plain, start)
+    torch.testing.assert_close(compiled, plain)
     assert len(graphs) == 1
